@@ -1,0 +1,44 @@
+"""Bayesian neural networks as probabilistic programs: sample them, approximate them, and see the gap."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bnnppl.errors import DataError, InferenceError, ModelError
+
+if TYPE_CHECKING:
+    from bnnppl import metrics, nn, priors  # noqa: F401
+    from bnnppl.evaluate import Comparison, compare  # noqa: F401
+    from bnnppl.fitting import fit, prior_predictive  # noqa: F401
+    from bnnppl.methods import *  # noqa: F403
+    from bnnppl.posterior import Diagnosis, Posterior, Prediction  # noqa: F401
+    from bnnppl.program import standardized  # noqa: F401
+
+__all__ = ["DataError", "InferenceError", "ModelError"]
+
+# Names load on first use, so that the command line answers before JAX is imported.
+_SUBPACKAGES = ("metrics", "nn", "priors")
+_HOMES = {
+    "Comparison": "evaluate",
+    "compare": "evaluate",
+    "fit": "fitting",
+    "prior_predictive": "fitting",
+    "Diagnosis": "posterior",
+    "Posterior": "posterior",
+    "Prediction": "posterior",
+    "standardized": "program",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"bnnppl.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"bnnppl.{_HOMES[name]}"), name)
+    if name[0].isupper() and hasattr(methods := import_module("bnnppl.methods"), name):
+        return getattr(methods, name)
+    raise AttributeError(f"module 'bnnppl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    methods = [name for name in dir(import_module("bnnppl.methods")) if name[0].isupper()]
+    return sorted([*__all__, *_SUBPACKAGES, *_HOMES, *methods])
