@@ -1,0 +1,19 @@
+"""Measures of predictions, on NumPy arrays: scores against outcomes, and distances from a reference."""
+
+from bnnppl.metrics.calibration import calibration_error, coverage, coverage_error, reliability
+from bnnppl.metrics.distances import agreement, mean_error, std_ratio, total_variation, wasserstein2
+from bnnppl.metrics.scores import accuracy, rmse
+
+__all__ = [
+    "accuracy",
+    "agreement",
+    "calibration_error",
+    "coverage",
+    "coverage_error",
+    "mean_error",
+    "reliability",
+    "rmse",
+    "std_ratio",
+    "total_variation",
+    "wasserstein2",
+]
