@@ -10,6 +10,7 @@ shapes beside the choice of `is_faster`.
 import argparse
 import itertools
 import time
+import timeit
 from typing import NamedTuple
 
 import jax
@@ -52,7 +53,8 @@ CASES = [
 SWEEP = [
     Case(widths, "relu", "normal", rows)
     for widths, rows in itertools.product(
-        [(8, 1), (8, 50, 1), (64, 128, 128, 1), (256, 512, 512, 1), (1024, 1024, 1024, 1)], [1, 8, 32, 256, 4096]
+        [(8, 1), (8, 50, 1), (64, 128, 128, 1), (784, 100, 1), (128, 256, 256, 1), (256, 512, 512, 1)],
+        [4, 16, 32, 128, 1024],
     )
 ]
 
@@ -129,15 +131,14 @@ def measure(case, prepare, evaluate):
     compiled = jax.jit(run).lower(1, *arguments).compile()
     compile_seconds = time.perf_counter() - began
 
-    def seconds_a_step(steps):
-        began = time.perf_counter()
-        jax.block_until_ready(compiled(steps, *arguments))
-        return (time.perf_counter() - began) / steps
+    def seconds(steps, repeats):
+        return min(timeit.repeat(lambda: jax.block_until_ready(compiled(steps, *arguments)), number=1, repeat=repeats))
 
-    steps = 1
-    while (seconds := seconds_a_step(steps)) * steps < 0.01:
+    # One step's time is taken off, and with it the cost of starting a call and allocating its memory.
+    steps, overhead = 2, seconds(1, 4)
+    while seconds(1 + steps, 1) < 2 * overhead + 0.01:
         steps *= 3
-    return 1e6 * min(seconds_a_step(steps) for _ in range(7 if seconds < 0.02 else 2)), compile_seconds
+    return 1e6 * (seconds(1 + steps, 7) - overhead) / steps, compile_seconds
 
 
 def main():

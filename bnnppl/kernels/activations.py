@@ -62,7 +62,7 @@ def pull_back(activation: Activation, kept: Value, cotangent: Value) -> Value:
         case "leaky_relu":
             return cotangent.replace(kept < 0.0, cotangent * activation.slope)
         case "tanh":
-            return cotangent * (-kept).fma(kept, 1.0)
+            return (cotangent * kept).fma(-kept, cotangent)
         case "sigmoid":
-            return cotangent * (-kept).fma(kept, kept)
+            return (cotangent * kept).fma(-kept, cotangent * kept)
     return cotangent

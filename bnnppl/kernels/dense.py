@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,7 @@ def outputs(chain: DenseChain, layers: Layers, packed: PackedInputs, rows: int) 
     if rows != packed.rows:
         raise ValueError(f"{rows} rows were asked for, but {packed.rows} were packed.")
     plan = _checked_plan(chain, layers, packed)
-    return _outputs(plan, rows, [array for layer in layers for array in layer], packed.values)
+    return _outputs(plan, rows, [array for layer in layers for array in layer], _constant(packed.values))
 
 
 def log_likelihood(
@@ -106,9 +106,19 @@ def log_likelihood(
     if precision is not None:
         _check("precision", precision, chain.widths[-1:])
     parameters = [array for layer in layers for array in layer], [] if precision is None else [precision]
-    return _log_likelihood(
-        plan, likelihood, parameters, (packed.values, packed_targets.targets, packed_targets.weights)
-    )
+    data = _constant((packed.values, packed_targets.targets, packed_targets.weights))
+    return _log_likelihood(plan, likelihood, parameters, data)
+
+
+@jax.custom_jvp
+def _constant(data: Any) -> Any:
+    """Refuses a derivative with respect to the data, which would otherwise come out as zero."""
+    return data
+
+
+@_constant.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError("The fused kernel has no derivative with respect to inputs, targets or their weights.")
 
 
 def _check(name: str, array: Array, shape: Shape, dtype: Any = jnp.float32) -> None:

@@ -11,6 +11,7 @@ from functools import cache
 from bnnppl.kernels import ffi, likelihoods
 from bnnppl.kernels.network import Layers, Network, Scratch
 from bnnppl.kernels.plan import Plan
+from bnnppl.kernels.shallow import ShallowNetwork
 from bnnppl.kernels.vector import F32, F64, Code, Pointer, Value, Variable
 
 
@@ -36,7 +37,8 @@ class _Call:
 
     def network(self, tape: Pointer | None = None) -> Network:
         x, layers = self.arguments.data(0), self.layers(self.arguments, 1)
-        return Network(self.code, self.plan, layers, x, self.scratch, tape)
+        kind = ShallowNetwork if ShallowNetwork.covers(self.plan) else Network
+        return kind(self.code, self.plan, layers, x, self.scratch, tape)
 
 
 def _compile(name: str, plan: Plan, write: Callable[[_Call], None]) -> Handler:

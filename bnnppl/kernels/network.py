@@ -72,24 +72,27 @@ class Network:
 
     def forward(self, block: Value) -> None:
         """Compute one block's hidden activations and outputs."""
-        source = self._inputs[block]
-        for index, (values, kept) in enumerate(self._hidden()):
+        rows, hidden, source = self.plan.block_rows, self._hidden(), self._inputs[block]
+        # A single output is summed as the last hidden units appear: on its own, it would wait on each addition.
+        sums_early = bool(hidden) and self.plan.chain.widths[-1] == 1
+        last_weights, last_bias = self.layers[-1]
+        output = Variable(last_bias.load().broadcast(rows))
+        for index, (values, kept) in enumerate(hidden):
             activation = self.plan.chain.activations[index]
-            for offset, total in self._affine(index, source):
+            for unit, total in self._affine(index, source):
                 value, for_pull_back = activate(activation, total)
-                (values[block] + offset).store(value)
+                (values[block] + unit * rows).store(value)
                 if keeps_derivative(activation):
-                    (kept[block] + offset).store(for_pull_back)
+                    (kept[block] + unit * rows).store(for_pull_back)
+                if sums_early and index == len(hidden) - 1:
+                    output.value = value.fma((last_weights + unit).load().broadcast(rows), output.value)
             source = values[block]
-        for offset, total in self._affine(-1, source):
-            (self.outputs[block] + offset).store(total)
+        for unit, total in [(0, output.value)] if sums_early else self._affine(-1, source):
+            (self.outputs[block] + unit * rows).store(total)
 
     def _affine(self, index: int, source: Pointer) -> Iterator[tuple[Index, Value]]:
         (weights, bias), shape = self.layers[index], self.plan.chain.shapes[index]
-        for unit, total in weighted_sums(
-            self.code, self.plan, source, shape, lambda i, j: weights + i * shape[1] + j, bias
-        ):
-            yield unit * self.plan.block_rows, total
+        return weighted_sums(self.code, self.plan, source, shape, lambda i, j: weights + i * shape[1] + j, bias)
 
     def start_gradients(self, gradients: Layers) -> None:
         for (weights, bias), sums, (inputs, outputs) in zip(

@@ -6,9 +6,7 @@ from bnnppl.kernels import ffi, host
 from bnnppl.kernels.activations import keeps_derivative
 from bnnppl.kernels.chain import DenseChain
 
-_TILE_BYTES = 32 * 1024  # a tile's activations, to stay in the first-level cache
-_MIN_TILE_VECTORS = 8  # fewer, and summing over lanes rivals the products that it follows
-_MAX_TILE_VECTORS = 32
+_TILE_ROWS = 256  # with fewer, summing over lanes takes a visible share of the weight gradients' time
 _TAPE_BYTES = 4 * 2**20  # past this, the backward call recomputes activations
 _MINIBATCH_ROWS = 512
 _WIDE_INPUTS = 128
@@ -25,8 +23,11 @@ class Plan:
     chain: DenseChain
     unit: host.VectorUnit
     block_rows: int
-    tile_blocks: int
     transposes_inputs: bool  # the kernel reads (rows, inputs) as it is, not packed blocks
+
+    @property
+    def tile_blocks(self) -> int:
+        return _TILE_ROWS // self.block_rows
 
     @property
     def kept_units(self) -> int:
@@ -51,14 +52,20 @@ def make_plan(chain: DenseChain, rows: int) -> Plan:
     if rows < 1:
         raise ValueError("The fused kernel needs at least one row.")
     block_vectors = min(unit.registers // 8, 1 << ((rows - 1) // unit.lanes).bit_length())
-    tile_vectors = _TILE_BYTES // (4 * unit.lanes * sum(chain.widths))
-    tile_vectors = min(max(tile_vectors, _MIN_TILE_VECTORS * 16 // unit.lanes), _MAX_TILE_VECTORS * 16 // unit.lanes)
     # A minibatch is packed at every step, and XLA transposes more slowly than the kernel does.
     inputs = chain.widths[0]
     transposes = inputs >= 4 and (rows <= _MINIBATCH_ROWS or inputs >= _WIDE_INPUTS)
-    return Plan(chain, unit, block_vectors * unit.lanes, tile_vectors // block_vectors, transposes)
+    return Plan(chain, unit, block_vectors * unit.lanes, transposes)
 
 
 def is_faster(chain: DenseChain, rows: int) -> bool:
-    """Whether the kernel runs here, and beats XLA on a gradient over `rows` rows. The rule is fixed, never timed."""
-    return rows >= 1 and host.vector_unit() is not None and ffi.is_supported()
+    """Whether the kernel runs here, and beats XLA on a gradient over `rows` rows.
+
+    The rule is fixed, from `benchmarks/kernel.py --sweep`: a race at run time would make draws irreproducible.
+    """
+    weights = sum(inputs * outputs for inputs, outputs in chain.shapes)
+    if weights > 2**17:  # XLA's matrix products are as fast on one core, and can use several
+        return False
+    # Work that is done once a call, for each weight, needs rows to pay for it. A linear model has little to fuse.
+    enough_rows = 128 if not chain.activations else 32 if weights > 2**12 else 1
+    return rows >= enough_rows and host.vector_unit() is not None and ffi.is_supported()

@@ -21,10 +21,9 @@ class Tile:
         return self.start + block * self.stride
 
 
-def _even_step(count: int, largest: int) -> int:
-    """A step of at most `largest`, preferably one that leaves no remainder to write more code for."""
-    divisors = [step for step in range(largest, (2 * largest - 1) // 3, -1) if count % step == 0]
-    return divisors[0] if divisors else -(-count // -(-count // largest))
+def _accumulators(plan: Plan) -> int:
+    """How many registers hold running sums: enough to keep two multipliers busy, with room left for their operands."""
+    return min(16, plan.unit.registers - 4)
 
 
 def weighted_sums(
@@ -40,9 +39,7 @@ def weighted_sums(
     Several sums are held in registers at once. The caller's loop body is written inside the run-time loop over them.
     """
     rows, (depth, count) = plan.block_rows, shape
-    vectors = rows // plan.unit.lanes
-    at_once = min((plan.unit.registers - vectors - 2) // vectors, 10)
-    for first, size in code.steps(count, _even_step(count, at_once)):
+    for first, size in code.steps(count, min(_accumulators(plan) * plan.unit.lanes // rows, 10)):
         units = [first + offset for offset in range(size)]
         sums = [Variable((bias + j).load().broadcast(rows) if bias else code.zeros(rows)) for j in units]
         with code.loop(0, depth) as i:
@@ -59,7 +56,7 @@ def add_weight_gradient(
     """gradient[i, j] += Σ inputs[i] · cotangents[j], summed over the rows of a tile's first `blocks` blocks."""
     rows, lanes, (height, width) = plan.block_rows, plan.unit.lanes, shape
     columns = min(width, _GROUP)
-    lines = min(16 if plan.unit.registers > 16 else 12, plan.unit.registers) // (_GROUP if columns > 2 else columns)
+    lines = _accumulators(plan) // (_GROUP if columns > 2 else columns)
     # A panel of cotangents stays in the first-level cache while the inputs stream past it.
     panel = max(_PANEL_BYTES // (4 * rows * plan.tile_blocks) // _GROUP, 1) * _GROUP
     for panel_start, panel_width in code.steps(width, panel):

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from bnnppl.kernels.vector import F32, I32, Value
 
 # tanh(x) / x and erf(x) / x as ratios of polynomials in x², up to a limit at which the result rounds to exactly one.
-_TANH = (1.2055289e06, 161852.75, 4278.6265, 25.929125, 0.017658917), (1.2055289e06, 563695.56, 31440.135, 406.7396, 1)
-_TANH_LIMIT = 8.19
+# Taking a constant out of the first ratio moves one step from the multipliers, which are the bottleneck, to the adders.
+_TANH = (1.1842405e06, 151898.5, 3723.428, 18.746544), (1.2055289e06, 563695.56, 31440.135, 406.7396, 1)
+_TANH_CONSTANT = 0.017658917
+_TANH_LIMIT = 8.28
 _ERF = (
     (29484.693, 4956.0156, 1376.2233, 97.68331, 7.448705, 0.05399719),
     (26130.13, 13102.184, 2974.1028, 389.71167, 30.242346, 1),
@@ -40,18 +42,18 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _odd_ratio(x: Value, ratio: Sequence[Sequence[float]], limit: float) -> Value:
-    x = x.at_most(limit).at_least(-limit)
-    square = x * x
-    return x * polynomial(square, ratio[0]) / polynomial(square, ratio[1])
+def _ratio(x: Value, coefficients: Sequence[Sequence[float]]) -> Value:
+    return polynomial(x, coefficients[0]) / polynomial(x, coefficients[1])
 
 
 def tanh(x: Value) -> Value:
-    return _odd_ratio(x, _TANH, _TANH_LIMIT)
+    x = x.at_most(_TANH_LIMIT).at_least(-_TANH_LIMIT)
+    return x * (_ratio(x * x, _TANH) + _TANH_CONSTANT)
 
 
 def erf(x: Value) -> Value:
-    return _odd_ratio(x, _ERF, _ERF_LIMIT)
+    x = x.at_most(_ERF_LIMIT).at_least(-_ERF_LIMIT)
+    return x * polynomial(x * x, _ERF[0]) / polynomial(x * x, _ERF[1])
 
 
 def exp(x: Value) -> Value:
@@ -87,5 +89,5 @@ def normal_cdf_and_pdf(x: Value) -> tuple[Value, Value]:
     """Φ(x) and φ(x) of the standard normal distribution."""
     distance = abs(x).at_most(_TAIL_LIMIT)
     bell = exp(distance * distance * -0.5)
-    tail = bell * polynomial(distance, _TAIL[0]) / polynomial(distance, _TAIL[1])
+    tail = bell * _ratio(distance, _TAIL)
     return tail.replace(x > 0.0, 1.0 - tail), bell * (2 * math.pi) ** -0.5

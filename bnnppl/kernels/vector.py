@@ -269,9 +269,11 @@ class Code:
             yield whole, count - whole
 
     def _keep_rolled(self, name: str) -> ir.MDValue:
-        """Loop metadata that stops LLVM unrolling, which costs compile time. LLVM wants it to refer to itself."""
+        """Loop metadata that stops LLVM from unrolling and vectorising, which cost time. It must refer to itself."""
         module = self.builder.module
-        hint = module.add_metadata(["llvm.loop.unroll.disable"])
-        node = module.add_metadata([name, hint])
-        node.operands = (node, hint)
+        hints = [
+            module.add_metadata(hint) for hint in (["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)])
+        ]
+        node = module.add_metadata([name, *hints])
+        node.operands = (node, *hints)
         return node

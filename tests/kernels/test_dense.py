@@ -1,5 +1,7 @@
 """The fused kernel against the same network in plain JAX and float64."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,7 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from bnnppl import kernels
-from bnnppl.kernels import Activation, DenseChain, host
+from bnnppl.kernels import Activation, DenseChain, ffi, host
 from bnnppl.kernels.chain import ACTIVATIONS
 
 pytestmark = pytest.mark.skipif(host.vector_unit() is None, reason="no supported vector unit")
@@ -100,13 +102,14 @@ def assert_agrees(chain, route, arguments, value_tolerance=2e-6):
 
 @st.composite
 def chains(draw):
-    activations = draw(st.lists(st.sampled_from(ALL_ACTIVATIONS), max_size=3))
-    widths = st.one_of(st.integers(1, 9), st.integers(10, 70))
-    return DenseChain(tuple(draw(widths) for _ in range(len(activations) + 2)), tuple(activations))
+    activations = [draw(st.sampled_from(ALL_ACTIVATIONS)) for _ in range(draw(st.sampled_from([1, 1, 2, 3, 0])))]
+    width = st.one_of(st.integers(1, 9), st.integers(10, 70))
+    widths = [draw(width) for _ in range(len(activations) + 1)]
+    return DenseChain((*widths, draw(st.one_of(st.just(1), width))), tuple(activations))
 
 
 @pytest.mark.parametrize("unit", [host.AVX512, host.AVX2, host.NEON], ids=["avx512", "avx2", "neon"])
-@settings(max_examples=9, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+@settings(max_examples=12, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(
     chain=chains(),
     route=st.sampled_from(ROUTES),
@@ -124,6 +127,8 @@ def test_value_and_gradient_match_float64(unit, chain, route, rows, live, seed):
     ("widths", "activation", "route", "rows"),
     [
         ((8, 50, 1), "tanh", "normal", 927),
+        ((27, 9, 1), "gelu_exact", "two calls", 700),
+        ((2, 33, 1), "sigmoid", "bernoulli", 300),
         ((8, 16, 16, 2), "silu", "two calls", 927),
         ((33, 32, 1), "relu", "bernoulli", 32),
         ((131, 130, 10), "gelu", "categorical", 600),
@@ -225,11 +230,28 @@ def test_wrong_shapes_and_types_never_reach_the_kernel():
         "packed targets": lambda: kernels.log_likelihood(SMALL, "categorical", layers, packed, targets),
         "needs a precision": lambda: normal(layers, packed, targets),
         "precision of shape": lambda: normal(layers, packed, targets, precision[:1]),
+        "no derivative": lambda: jax.grad(lambda x: fused(SMALL, "normal", (layers, precision), x, y, w))(x),
         "Unknown activation": lambda: Activation("softplus"),
         "need 1 activations": lambda: DenseChain((1, 2, 3), ()),
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+def test_the_kernel_gives_way_where_xla_is_faster():
+    relu = (Activation("relu"),)
+    assert kernels.is_faster(DenseChain((784, 100, 10), relu), 128)
+    assert not kernels.is_faster(DenseChain((784, 100, 10), relu), 4)
+    assert not kernels.is_faster(DenseChain((1024, 1024, 1), relu), 1000)
+
+
+def test_a_version_of_the_call_frame_that_xla_does_not_support_is_noticed(monkeypatch):
+    monkeypatch.setattr(ffi, "API_VERSION", (99, 0))
+    assert not ffi.is_supported.__wrapped__()
+
+
+def test_importing_the_package_leaves_numba_unloaded():
+    subprocess.run([sys.executable, "-c", "import sys, bnnppl.kernels; assert 'numba' not in sys.modules"], check=True)
 
 
 def test_the_kernel_gives_way_on_an_unsupported_host(monkeypatch):
