@@ -1,0 +1,158 @@
+"""`fit`: a model, data and a method in, a `Posterior` out."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from bnnppl.errors import InferenceError, ModelError
+from bnnppl.methods import Method, Result, resolve
+from bnnppl.posterior import Posterior, Prediction
+from bnnppl.posterior.prior import prior_draws, prior_scale_note
+from bnnppl.program import Numerics, Program, Start, Traced, build_program, trace_model
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, count, fingerprint
+from bnnppl.runner import Runner
+
+
+def fit(
+    model: Callable[..., Any],
+    x: Any,
+    y: Any,
+    method: str | Method = "nuts",
+    *,
+    seed: int = 0,
+    progress: bool = True,
+    init: Posterior | Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    dtype: Any = "float32",
+) -> Posterior:
+    """Fit a probabilistic program `model(x, y=None)` to data.
+
+    Args:
+        x: An array or a dict of arrays, rows first.
+        y: The targets, one row for each row of `x`.
+        method: A method such as `NUTS(draws=1000)`, or the name of one with its defaults.
+        seed: The same seed on the same machine gives the same draws.
+        progress: Show a progress bar on standard error.
+        init: A posterior, or `{site: value}`, to start from. A posterior's standardisation is kept.
+        params: Values at which to hold all the `param` sites. By default they are optimised.
+        dtype: "float32" or "float64".
+    """
+    began = time.perf_counter()
+    method = resolve(method)
+    x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
+    y = as_targets(y, count(x))
+    numerics = Numerics(np.dtype(dtype).name, method.exact_products)
+    scaling = init.traced.scaling if isinstance(init, Posterior) and init.traced else None
+    traced = trace_model(model, x, y, numerics, scaling, seed)
+    if not traced.model.sites:
+        raise ModelError("The model has no latent `sample` site, so there is no posterior to fit.")
+    program, counted = build_program(traced, x, y)
+    observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
+    notes = _notes(traced, learns_params=not params)
+    if off_scale := prior_scale_note(traced, x, observed):
+        warnings.warn(off_scale, stacklevel=2)
+        notes.append(off_scale)
+
+    start = _start(traced, x, y, init, params)
+    runner = Runner(start, seed, method.name, progress)
+    with numerics.applied():
+        program = replace(
+            program, params=jax.device_put(start.params), learns_params=start.params.size > 0 and not params
+        )
+        if program.learns_params and not method.optimises_params:
+            program = _with_fitted_params(program, runner)
+        temperatures = {name: float(getattr(method, name, 1)) for name in ("temperature", "likelihood_temperature")}
+        program = replace(program, **temperatures)
+        result = method.run(program, runner)
+    posterior = Posterior(
+        model,
+        result.predictor,
+        traced,
+        x,
+        observed,
+        fingerprint(x, y),
+        method,
+        notes=(*notes, *result.notes),
+        other_target=method.other_target,
+    )
+    return _holding(posterior, result, program, runner, time.perf_counter() - began)
+
+
+def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, seed: int = 0) -> Prediction:
+    """What the model predicts at `x` before it has seen any targets. `param` sites keep their initial values."""
+    x = as_inputs(x)
+    traced = trace_model(model, x, None, Numerics(), seed=seed)
+    return Prediction(traced, prior_draws(traced, x, draws, seed), x)
+
+
+def _start(
+    traced: Traced,
+    x: Inputs,
+    y: np.ndarray,
+    init: Posterior | Mapping[str, Any] | None,
+    params: Mapping[str, Any] | None,
+) -> Start:
+    points: list[Mapping[str, Any]] = [{} if init is None else init]  # type: ignore[list-item]
+    if isinstance(init, Posterior):  # where its chains ended, or a few draws of a lone one
+        chains, draws = init.shape
+        ends = range(draws - 1, chains * draws, draws) if chains > 1 else range(draws - 1, -1, -math.ceil(draws / 8))
+        points = [init.values(draw) for draw in ends]
+    if params and (differing := set(params) ^ set(traced.model.param_shapes)):
+        raise ModelError(f"params must name exactly the model's `param` sites, but differs in {sorted(differing)}.")
+    points = [{**point, **(params or {})} for point in points]
+    return traced.start.at(traced.model, points, traced.inputs(x), traced.targets(y)) if points[0] else traced.start
+
+
+def _with_fitted_params(program: Program, runner: Runner) -> Program:
+    """Optimise `param` sites by the ELBO, which, unlike the joint density, does not reward a collapsing scale."""
+    fitted = resolve("mean-field").run(program, runner).predictor
+    return replace(program, params=jax.device_put(fitted.params), learns_params=False)  # type: ignore[attr-defined]
+
+
+def _notes(traced: Traced, learns_params: bool) -> list[str]:
+    model, notes = traced.model, []
+    if model.param_shapes:
+        leaves = jax.tree.leaves_with_path(model.param_shapes)
+        names = ", ".join(jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+        notes += [f"Without a prior, so {'optimised' if learns_params else 'held fixed'}: {names}."] * bool(leaves)
+    if model.likelihood_scale not in (None, 1):
+        notes.append(f"The model scales its likelihood by {model.likelihood_scale:g}, on top of all the rows.")
+    if model.coupling:
+        notes.append(f"The rows are always passed to the model together, because {model.coupling}.")
+    if traced.scaling.inputs is not None:
+        notes.append("The model sees standardised data, so `samples` are on that scale.")
+    return notes
+
+
+def _holding(posterior: Posterior, result: Result, program: Program, runner: Runner, seconds: float) -> Posterior:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.predictor)):
+        raise InferenceError(
+            f"{runner.label} blew up: its result is not finite. Try a smaller step size, or scale the data."
+        )
+    return replace(
+        posterior,
+        predictor=result.predictor,
+        is_mcmc=result.is_mcmc,
+        stats=result.stats,
+        objective=result.objective,
+        findings=result.findings,
+        path=result.path,
+        seconds=seconds,
+        resume=partial(_extend, result, program, runner),
+    )
+
+
+def _extend(result: Result, program: Program, runner: Runner, posterior: Posterior, draws: int) -> Posterior:
+    began, runner = time.perf_counter(), copy(runner)
+    assert posterior.method is not None
+    with program.model.numerics.applied():
+        result = posterior.method.extend(program, runner, result, draws)
+    return _holding(posterior, result, program, runner, posterior.seconds + time.perf_counter() - began)

@@ -1,0 +1,6 @@
+"""Full-batch MCMC."""
+
+from bnnppl.methods.mcmc.hmc import HMC
+from bnnppl.methods.mcmc.nuts import NUTS
+
+__all__ = ["HMC", "NUTS"]

@@ -1,0 +1,85 @@
+"""The protocol that every inference method follows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnppl.errors import ModelError
+from bnnppl.posterior import Findings, Predictor, SeededDraws
+from bnnppl.program import Program
+from bnnppl.runner import Runner
+
+# A word means the same in every method, and is checked here: the least whole number, or any positive number.
+_COUNTS = {"chains": 1, "warmup": 0, "draws": 1, "thin": 1, "steps": 1, "batch_size": 1}
+_POSITIVE = ("step_size", "temperature", "likelihood_temperature")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What a method hands back: plain arrays."""
+
+    predictor: Predictor
+    path: str  # `program.path(batch_size)`, or "general" if the method did not go through `program.log_likelihood`
+    findings: Findings = field(default_factory=Findings)
+    is_mcmc: bool = False  # whether R-hat and ESS apply
+    stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # per draw, (chain, draw)
+    objective: np.ndarray | None = None  # the trace of what was optimised
+    notes: tuple[str, ...] = ()  # sentences for the summary
+    state: Any = None  # whatever `extend` needs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """A frozen dataclass of settings, with a `name` and a `run`.
+
+    `fit` applies the settings `temperature` and `likelihood_temperature`, where a method has them, to the program.
+    """
+
+    name: ClassVar[str]
+    # Whether `run` optimises the `param` sites when `program.learns_params`. If not, `fit` does so beforehand.
+    optimises_params: ClassVar[bool] = False
+    # Whether matrix products must keep full precision on a GPU, as a Metropolis test needs.
+    exact_products: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            name, value = setting.name, getattr(self, setting.name)
+            if value is None and setting.default is None:
+                continue
+            if name in _COUNTS:
+                self.require(
+                    name,
+                    isinstance(value, Integral) and value >= _COUNTS[name],
+                    f"a whole number from {_COUNTS[name]} up",
+                )
+            elif name in _POSITIVE and not (name == "step_size" and callable(value)):
+                self.require(name, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
+
+    def require(self, setting: str, holds: Any, wanted: str) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {setting} must be {wanted}, not {getattr(self, setting)!r}.")
+
+    @abstractmethod
+    def run(self, program: Program, runner: Runner) -> Result:
+        """Fit `program`, taking starting points and all randomness from `runner`."""
+
+    def extend(self, program: Program, runner: Runner, result: Result, draws: int) -> Result:
+        """`result` with more draws in each chain."""
+        predictor = result.predictor
+        if not isinstance(predictor, SeededDraws):
+            raise ModelError(f"A fit by {type(self).__name__} cannot be extended.")
+        seeds = np.concatenate([predictor.draws, predictor.seeds(runner.rng(), draws)], axis=1)
+        return replace(result, predictor=replace(predictor, draws=seeds))
+
+    @property
+    def other_target(self) -> str | None:
+        """Why this method aims at something other than the model's posterior, if it does."""
+        settings = {name: getattr(self, name, 1.0) for name in ("temperature", "likelihood_temperature")}
+        return (
+            ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in settings.items() if value != 1) or None
+        )

@@ -1,0 +1,57 @@
+"""What all MCMC methods share: warm up, then keep draws for as long as asked."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bnnppl.methods.method import Method, Result
+from bnnppl.posterior import Findings, WeightDraws
+from bnnppl.program import Program
+from bnnppl.runner import Kernel, Runner
+
+
+class Chains(NamedTuple):
+    """Chains ready to be sampled. The kernel records a dict of "weights" and statistics, by ArviZ's names."""
+
+    kernel: Kernel
+    states: Any
+    thin: int
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler(Method):
+    chains: int = 4
+    draws: int = 500
+    temperature: float = 1.0
+    likelihood_temperature: float = 1.0
+
+    @abstractmethod
+    def warm_up(self, program: Program, runner: Runner) -> Chains:
+        """Start and tune the chains."""
+
+    @abstractmethod
+    def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
+        """The method's own checks of the run so far."""
+
+    def run(self, program: Program, runner: Runner) -> Result:
+        return self._sample(program, runner, self.warm_up(program, runner), self.draws, None)
+
+    def extend(self, program: Program, runner: Runner, result: Result, draws: int) -> Result:
+        return self._sample(program, runner, result.state, draws, {"weights": result.predictor.draws, **result.stats})
+
+    def _sample(
+        self, program: Program, runner: Runner, chains: Chains, draws: int, earlier: dict[str, np.ndarray] | None
+    ) -> Result:
+        kernel, states, thin, batch_size = chains
+        states, stats = runner.run(
+            program, kernel, states, draws * thin, phase="sampling", thin=thin, batch_size=batch_size
+        )
+        if earlier is not None:
+            stats = {name: np.concatenate([earlier[name], new], axis=1) for name, new in stats.items()}
+        chains = chains._replace(states=states)
+        predictor = WeightDraws(stats.pop("weights"), np.asarray(program.params))
+        findings = self.examine(program, chains, stats)
+        return Result(predictor, program.path(batch_size), findings, is_mcmc=True, stats=stats, state=chains)

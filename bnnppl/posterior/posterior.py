@@ -1,0 +1,244 @@
+"""`Posterior`: the result of any method."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bnnppl.errors import DataError, ModelError
+from bnnppl.posterior import statistics
+from bnnppl.posterior.diagnosis import Diagnosis, Findings, diagnose_approximation, diagnose_chains
+from bnnppl.posterior.export import read_samples, to_datatree
+from bnnppl.posterior.far import far_inputs
+from bnnppl.posterior.prediction import Prediction
+from bnnppl.posterior.predictors import Predictor, SiteDraws
+from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
+from bnnppl.program.observation import is_categorical
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, count, fingerprint, take
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+    from bnnppl.methods import Method
+
+_JUDGED = 100  # how many near predictions, far predictions and weights are diagnosed
+_LOG_LIKELIHOOD_SIZE = 25_000_000  # draws × rows up to which `to_arviz` includes the log-likelihood unasked
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws of a function, from `bnnppl.fit` or `Posterior.from_samples`."""
+
+    model: Callable[..., Any]  # as the user gave it
+    predictor: Predictor
+    traced: Traced | None  # None for draws made elsewhere, until some inputs are known
+    x: Inputs | None = None  # the fitted rows
+    y: np.ndarray | None = None  # NaN where the model masks it
+    data_fingerprint: str | None = None
+    method: "Method | None" = None
+    is_mcmc: bool = True
+    stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # the sampler's, (chain, draw), by ArviZ's names
+    objective: np.ndarray | None = None  # the trace of what the method optimised
+    findings: Findings = field(default_factory=Findings)
+    seconds: float = math.nan
+    path: str | None = None  # how gradients were computed: "fused" or "general"
+    notes: tuple[str, ...] = ()
+    other_target: str | None = None  # why the fit aims at something other than the model's posterior
+    resume: Callable[["Posterior", int], "Posterior"] | None = None
+
+    @classmethod
+    def from_samples(
+        cls,
+        model: Callable[..., Any],
+        samples: Any,
+        x: Any = None,
+        y: Any = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> "Posterior":
+        """Draws made elsewhere: `{site: (chain, draw, ...)}` or ArviZ data, and the values of any `param` sites.
+
+        With the fitted `x`, `diagnose` judges predictions; with `y` too, `to_arviz` has the log-likelihood.
+        """
+        draws, stats = read_samples(samples)
+        divergent = int(np.sum(stats.get("diverging", 0)))
+        findings = Findings({"divergences": divergent}) if "diverging" in stats else Findings()
+        posterior = cls(model, SiteDraws(draws, dict(params or {})), None, stats=stats, findings=findings)
+        if x is None:
+            return posterior
+        x = as_inputs(x)
+        y = None if y is None else as_targets(y, count(x))
+        return replace(posterior._on(x, y), x=x, y=y, data_fingerprint=None if y is None else fingerprint(x, y))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(chains, draws in each)."""
+        return self.predictor.shape
+
+    @cached_property
+    def samples(self) -> dict[str, np.ndarray]:
+        """{site: (chain, draw, ...)}, on the model's own scale."""
+        if self.traced is None:
+            return dict(self.predictor.draws)
+        flat = self.predictor.map(self.traced.model, _latents, ())
+        return {name: flat[name].reshape(*self.shape, *site.shape) for name, site in self.traced.model.sites.items()}
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The fitted `param` sites."""
+        if self.traced is None or not self.traced.model.param_shapes:
+            return dict(self.predictor.params) if isinstance(self.predictor, SiteDraws) else {}
+        values = self.values(0)
+        return {name: values[name] for name in self.traced.model.param_shapes}
+
+    def values(self, draw: int) -> dict[str, Any]:
+        """Every latent and `param` site in one draw. Draws are counted through the chains in turn."""
+        one = self.predictor.select(range(math.prod(self.shape))[draw])
+        if self.traced is None:
+            return one.values(None)  # type: ignore[arg-type]  # site values need no model
+        with self.traced.model.numerics.applied():
+            return jax.device_get(_values(one, self.traced.model))
+
+    def function(self, draw: int = 0) -> Callable[[Any], jax.Array]:
+        """One draw as a JAX function from `x` to the likelihood's mean, both in the user's units."""
+        index = range(math.prod(self.shape))[draw]
+
+        def apply(x: Any) -> jax.Array:
+            with jax.ensure_compile_time_eval():
+                posterior = self if self.traced else self._on(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), x))
+            traced = posterior.traced
+            assert traced is not None
+            model = traced.model
+            with model.numerics.applied():
+                x = jax.tree.map(jnp.asarray, x if isinstance(x, dict | jax.Array) else np.asarray(x))
+                model.check_inputs(x)
+                x = traced.scaling.scale_inputs(x)
+                distribution = posterior.predictor.select(index).run(
+                    model, model.predictive_graph(x), x, "distribution"
+                )
+                mean = statistics.mean(distribution, (count(x), *model.site_shape))
+                mean = mean.reshape(count(x), *model.target_shape, *mean.shape[-1:] * is_categorical(distribution))
+                return mean if traced.scaling.target is None else traced.scaling.target.restore(mean)
+
+        return apply
+
+    def predict(self, x: Any) -> Prediction:
+        x = as_inputs(x)
+        posterior = self if self.traced else self._on(x)
+        assert posterior.traced is not None
+        if (latents := posterior.traced.model.row_latents) and self.x is not None and not _same(x, self.x):
+            raise ModelError(f"Site {latents[0]!r} has a latent value for each row, so only the fitted rows have one.")
+        return Prediction(posterior.traced, posterior.predictor, x)
+
+    def extend(self, draws: int) -> "Posterior":
+        """The same run with `draws` more draws in each chain, as a new posterior."""
+        if self.resume is None:
+            raise ModelError("These draws were not made by `fit` in this process, so there is no run to extend.")
+        if not isinstance(draws, int | np.integer) or draws < 1:
+            raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
+        return self.resume(self, int(draws))
+
+    def diagnose(self, x: Any = None) -> Diagnosis:
+        """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
+        return self._diagnosis if x is None else self._diagnose(as_inputs(x))
+
+    def to_arviz(self, log_likelihood: bool | None = None) -> "DataTree":
+        """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.
+
+        The pointwise log-likelihood is included by default unless it would take more than 100 MB.
+        """
+        groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": self.samples, "sample_stats": self.stats}
+        if self.x is not None:
+            groups["predictions"] = {"function": self.predict(self._near(self.x)).draws}
+        if self.y is not None and self.traced is not None:
+            name, known = self.traced.model.observed, ~np.isnan(self.y).reshape(len(self.y), -1).all(1)
+            groups["observed_data"] = {name: self.y[known]}
+            if log_likelihood or (
+                log_likelihood is None and math.prod(self.shape) * len(known) <= _LOG_LIKELIHOOD_SIZE
+            ):
+                groups["log_likelihood"] = {name: self.predict(self.x).log_prob_draws(self.y)[..., known]}
+        elif log_likelihood:
+            raise DataError("The log-likelihood needs the fitted data. Pass x and y to `from_samples`.")
+        return to_datatree(groups, {"inference_library": "bnnppl", "method": repr(self.method)})
+
+    def summary(self) -> str:
+        """What was fitted, how, and anything that the user should know about it."""
+        chains, draws = self.shape
+        lines = [f"{self.method or 'Given samples'}", f"{chains} × {draws} draws"]
+        if self.traced is not None:
+            model = self.traced.model
+            lines[1] += f" of {model.size} weights in {len(model.sites)} sites"
+            if model.layers:
+                lines.append("Layers: " + ", ".join(f"{a.kind} {'×'.join(map(str, a.shape))}" for a in model.layers))
+        if self.path is not None:
+            lines.append(f"Fitted in {self.seconds:.1f} s on the {self.path} path")
+        if self.other_target:
+            lines.append(f"Aims at another posterior: {self.other_target}")
+        return "\n".join([*lines, *self.notes])
+
+    __repr__ = summary
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return self._diagnose(self.x)
+
+    def _diagnose(self, x: Inputs | None) -> Diagnosis:
+        if not self.is_mcmc:
+            return diagnose_approximation(self.findings)
+        traces = {}
+        if x is not None:
+            near = self.predict(self._near(x))
+            traces["near"] = _some_of(near.draws)
+            if not near.is_classification:  # the noise is part of a prediction too; where constant, it counts once
+                noise = np.unique(_some_of(near.noise_draws, _JUDGED // 5), axis=-1)
+                traces["near"] = np.concatenate([traces["near"], noise[..., np.isfinite(noise).all((0, 1))]], -1)
+            if not (self.traced and self.traced.model.coupling):
+                traces["far"] = _some_of(self.predict(far_inputs(x, _JUDGED)).draws)
+        traces["weights"] = _some_of(self.predictor.draws)
+        return diagnose_chains(traces, self.findings)
+
+    def _near(self, x: Inputs) -> Inputs:
+        if self.traced and self.traced.model.coupling:
+            return x
+        return take(x, np.sort(np.random.default_rng(0).permutation(count(x))[:_JUDGED]))
+
+    def _on(self, x: Inputs, y: np.ndarray | None = None) -> "Posterior":
+        """Draws made elsewhere, matched against the model as it runs on `x`."""
+        assert isinstance(self.predictor, SiteDraws)
+        draws, params = self.predictor.draws, self.predictor.params
+        is_double = any(values.dtype == np.float64 for values in draws.values())
+        traced = trace_model(self.model, x, y, Numerics("float64" if is_double else "float32"), Scaling())
+        model = traced.model
+        if missing := [name for name in model.value_shapes if name not in {**draws, **params}]:
+            raise ModelError(f"The model has the site {missing[0]!r}, but no values were given for it.")
+        recomputed = {model.observed, *model.predictive_graph(traced.inputs(x)).outputs["sites"]}
+        draws = model.checked_values({name: v for name, v in draws.items() if name not in recomputed}, leading=2)
+        return replace(self, traced=traced, predictor=SiteDraws(draws, model.checked_values(params)))
+
+
+def _latents(draw: Predictor, model: Model) -> dict[str, jax.Array]:
+    values = draw.values(model)
+    return {name: values[name] for name in model.sites}
+
+
+@jax.jit(static_argnums=1)
+def _values(draw: Predictor, model: Model) -> dict[str, Any]:
+    return draw.values(model)
+
+
+def _some_of(draws: Any, most: int = _JUDGED) -> np.ndarray:
+    """(chain, draw, quantity): evenly spaced entries of a pytree of (chain, draw, ...) arrays."""
+    flat = [leaf.reshape(*leaf.shape[:2], -1) for leaf in jax.tree.leaves(draws)]
+    stride = sum(leaf.shape[-1] for leaf in flat) / most
+    picks = [
+        np.linspace(0, leaf.shape[-1] - 1, math.ceil(leaf.shape[-1] / max(stride, 1))).astype(int) for leaf in flat
+    ]
+    return np.concatenate([leaf[..., pick] for leaf, pick in zip(flat, picks, strict=True)], -1)
+
+
+def _same(a: Inputs, b: Inputs) -> bool:
+    return all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))

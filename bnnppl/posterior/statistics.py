@@ -1,0 +1,75 @@
+"""Quantities of one draw's likelihood. Each takes the NumPyro distribution and the shape of its rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from bnnppl.program.observation import Shape, is_bernoulli, is_categorical, log_prob
+
+# Where NumPyro has no formula, moments come from this many samples, with the same key for every draw and row.
+_MOMENT_SAMPLES = 512
+
+
+def mean(distribution: Any, shape: Shape) -> jax.Array:
+    """The likelihood's mean: class probabilities for a Categorical, and the centre where the tails leave no mean."""
+    if is_categorical(distribution):
+        return class_probabilities(distribution, shape)
+    if isinstance(distribution, dist.StudentT | dist.Cauchy):
+        return jnp.broadcast_to(distribution.loc, shape)
+    return _moment(distribution, shape, "mean", jnp.mean)
+
+
+def variance(distribution: Any, shape: Shape) -> jax.Array:
+    """For a Categorical, that of each class's indicator."""
+    if is_categorical(distribution):
+        probs = class_probabilities(distribution, shape)
+        return probs * (1 - probs)
+    spread = _moment(distribution, shape, "variance", jnp.var)
+    return (
+        jnp.where(jnp.isnan(spread), jnp.inf, spread)
+        if isinstance(distribution, dist.StudentT | dist.Cauchy)
+        else spread
+    )
+
+
+def class_probabilities(distribution: Any, shape: Shape) -> jax.Array:
+    probs = distribution.probs
+    if is_bernoulli(distribution):
+        probs = jnp.stack([1 - probs, probs], -1)
+    return jnp.broadcast_to(probs, (*shape, probs.shape[-1]))
+
+
+def log_density(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
+    """One term per row. Entries of `y` that are NaN are left out."""
+    missing = jnp.isnan(y)
+    value = jnp.where(missing, distribution.support.feasible_like(jnp.zeros(shape)), y)
+    terms = jnp.where(distribution.support(value), log_prob(distribution, value), -jnp.inf)
+    missing = missing.any(tuple(range(terms.ndim, missing.ndim)))
+    return jnp.where(missing, 0, terms).reshape(shape[0], -1).sum(1)
+
+
+def cdf(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
+    """Raises `NotImplementedError` where NumPyro has no formula."""
+    if is_categorical(distribution) or is_bernoulli(distribution):
+        probs = class_probabilities(distribution, shape)
+        return jnp.sum(probs * (jnp.arange(probs.shape[-1]) <= y[..., None]), -1)
+    if distribution.event_dim:
+        raise NotImplementedError
+    value = jnp.floor(y) if distribution.support.is_discrete else y
+    inside = distribution.support(value)
+    feasible = distribution.support.feasible_like(jnp.zeros(shape))
+    return jnp.where(inside, distribution.cdf(jnp.where(inside, value, feasible)), value > feasible)
+
+
+def sample(distribution: Any, shape: Shape, key: jax.Array) -> jax.Array:
+    return distribution.expand(shape[: len(shape) - distribution.event_dim]).sample(key)
+
+
+def _moment(distribution: Any, shape: Shape, name: str, estimate: Any) -> jax.Array:
+    try:
+        return jnp.broadcast_to(getattr(distribution, name), shape).astype(float)
+    except NotImplementedError:
+        draws = sample(distribution, (_MOMENT_SAMPLES, *shape), jax.random.key(0))
+        return estimate(draws.astype(float), 0)

@@ -1,0 +1,89 @@
+"""From a user's callable and data to a checked `Program`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from bnnppl.errors import ModelError
+from bnnppl.program.checks import check_rows, check_targets
+from bnnppl.program.fused import FusedPath
+from bnnppl.program.graph import X, Y
+from bnnppl.program.model import Model
+from bnnppl.program.numerics import Numerics
+from bnnppl.program.program import Batch, Program
+from bnnppl.program.rows import Inputs, cast, count, pad, padded_count
+from bnnppl.program.scaling import Scaling
+from bnnppl.program.start import Start
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A model traced on some data, with what it takes to carry other data into it."""
+
+    model: Model
+    scaling: Scaling
+    start: Start
+
+    def inputs(self, x: Inputs) -> Inputs:
+        """`x` as the model takes it."""
+        return cast(self.scaling.scale_inputs(x), self.model.numerics.dtype)
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return cast(self.scaling.scale_targets(y), self.model.numerics.dtype)
+
+
+def trace_model(
+    function: Callable[..., Any],
+    x: Inputs,
+    y: np.ndarray | None,
+    numerics: Numerics,
+    scaling: Scaling | None = None,
+    seed: int = 0,
+) -> Traced:
+    """Trace and examine `function`, standardising by these rows if it asks for that and `scaling` is None.
+
+    A callable may have a method `for_data(x, y)`, which returns the model to use, and an attribute `standardize`.
+    """
+    if not callable(function):
+        raise ModelError(f"The model must be a callable (x, y=None), not a {type(function).__name__}.")
+    if y is not None and hasattr(function, "for_data"):
+        function = function.for_data(x, y)
+
+    def trace(scaling: Scaling) -> tuple[Model, Inputs, np.ndarray | None]:
+        inputs, targets = cast((scaling.scale_inputs(x), y if y is None else scaling.scale_targets(y)), numerics.dtype)
+        return Model(function, inputs, targets, numerics), inputs, targets
+
+    standardize = scaling is None and getattr(function, "standardize", False)
+    scaling = Scaling.of(x, y) if standardize else scaling or Scaling()
+    model, inputs, targets = trace(scaling)
+    if standardize and y is not None and not model.is_real_valued:
+        model, inputs, targets = trace(scaling := replace(scaling, target=None))
+    start = Start.of(model, seed)
+    with numerics.applied():
+        check_rows(model, start, inputs, targets)
+    return Traced(model, scaling, start)
+
+
+def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np.ndarray]:
+    """Check the data against the model and put it on the device. Also returns which targets are not masked."""
+    model, rows = traced.model, count(x)
+    inputs, targets = pad((traced.inputs(x), traced.targets(y)), rows if model.coupling else padded_count(rows))
+    mask = None if model.coupling else np.arange(len(targets)) < rows
+    with model.numerics.applied():
+        counted = check_targets(model, traced.start, inputs, targets, y)
+        data = Batch(inputs, targets, mask)
+        program = jax.device_put(Program(model, FusedPath.of(model), data, np.int32(rows), traced.start.params))
+        if program.path() == "fused":
+            program = replace(program, data=replace(program.data, packed=_pack(program)))
+    return program, counted
+
+
+@jax.jit
+def _pack(program: Program) -> dict[str, Any]:
+    assert program.fused is not None
+    data = program.data
+    graph = program.model.likelihood_graph(data.x, data.y)
+    return program.fused.pack(graph, graph.bind({X: data.x, Y: data.y}), data.mask)

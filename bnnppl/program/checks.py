@@ -1,0 +1,90 @@
+"""Numerical checks of a model and its data, made before anything is fitted."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from bnnppl.errors import DataError, ModelError
+from bnnppl.program.graph import ROWS, Graph, X, Y
+from bnnppl.program.model import PROBE_ROWS, Model
+from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.observation import is_bernoulli, is_categorical
+from bnnppl.program.rows import Inputs, count, position, take
+from bnnppl.program.start import Start
+
+
+def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> None:
+    """Mark the model as coupled if a row's likelihood changes with the company, number or order of the rows."""
+    if model.coupling:
+        return
+    few, more = PROBE_ROWS
+    rng = np.random.default_rng(0)
+    weights = start.draw(rng, 1)[0]
+
+    def on(graph: Graph, index: np.ndarray) -> np.ndarray:
+        return np.asarray(_terms(model, graph, weights, start.params, *take((x, y), index)))
+
+    for _ in range(4):
+        index = rng.choice(count(x), more, replace=count(x) < more)
+        together = on(model.second_probe, index)
+        for chosen in (rng.permutation(more)[:few], np.full(few, rng.integers(more))):
+            if not np.allclose(on(model.probe, index[chosen]), together[chosen], 2e-4, 2e-5, equal_nan=True):
+                model.couple("a row's likelihood depends on the other rows, their order or their number")
+                return
+
+
+def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Refuse targets that the likelihood cannot take, and return which of them it counts rather than masks.
+
+    `x` and `y` are as the model takes them, and may be padded; `given` is the user's own `y`.
+    """
+    graph = model.likelihood_graph(x, y)
+    distribution = graph.outputs["distribution"]
+    if Y in graph.sources(distribution):
+        raise ModelError(f"The distribution of site {model.observed!r} depends on y, which predictions never see.")
+    parts = jax.device_get(_observed(model, graph, start.centre, start.params, x, y))
+    value, weight, supported = (parts[name][: len(given)] for name in ("value", "weight", "supported"))
+    if value.size != given.size:
+        raise ModelError(f"Site {model.observed!r} observes shape {value.shape}, not y itself, of shape {given.shape}.")
+
+    def per_target(per_term: np.ndarray) -> np.ndarray:
+        return np.repeat(per_term.ravel(), value.size // per_term.size).reshape(given.shape)
+
+    counted = per_target(weight != 0)
+    if (wrong := counted & ~np.isfinite(given)).any():
+        raise DataError(
+            f"y is {given[wrong][0]} at {position(wrong)} (counting from 0). Drop that row, or mask it in the model."
+        )
+    if (counted & ~np.isclose(value.reshape(given.shape), y[: len(given)])).any():
+        raise ModelError(
+            f"Site {model.observed!r} observes something other than y, so its predictions would not be of y. "
+            "Transform y before fitting, and pass `obs=y`."
+        )
+    # A support that moves with the weights (a uniform's) says nothing about the data.
+    if graph.sources(graph.outputs["supported"]) <= ROWS and (wrong := counted & ~per_target(supported)).any():
+        values = np.unique(given[wrong])
+        listed = ", ".join(f"{v:g}" for v in values[:8]) + (", ..." if len(values) > 8 else "")
+        raise DataError(f"y holds {listed} (first at {position(wrong)}), but {_takes(distribution)}.")
+    return counted
+
+
+def _takes(distribution: Any) -> str:
+    if is_categorical(distribution):
+        classes = jax.tree.leaves(distribution)[0].aval.shape[-1]
+        return f"a Categorical over {classes} classes takes the labels 0 to {classes - 1}"
+    if is_bernoulli(distribution):
+        return "a Bernoulli takes the labels 0 and 1"
+    return f"that is outside the support of a {type(distribution).__name__}"
+
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+def _terms(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> jax.Array:
+    return graph("terms", {**model.constrain(weights, params), X: x, Y: y})
+
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+def _observed(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> dict[str, Any]:
+    known = graph.bind({**model.constrain(weights, params), X: x, Y: y})
+    return graph.evaluate({name: graph.outputs[name] for name in ("value", "weight", "supported")}, known)

@@ -1,0 +1,34 @@
+"""The floating-point settings that a model is traced and run under."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+
+@dataclass(frozen=True)
+class Numerics:
+    dtype: str = "float32"
+    exact_products: bool = True  # no reduced-precision matrix products on GPUs; Metropolis tests need that
+
+    def __post_init__(self) -> None:
+        if self.dtype not in ("float32", "float64"):
+            raise ValueError(f"dtype must be 'float32' or 'float64', not {self.dtype!r}.")
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """JAX keeps these settings per thread, so each thread enters this itself."""
+        precision = "highest" if self.exact_products else None
+        with jax.enable_x64(self.dtype == "float64"), jax.default_matmul_precision(precision):
+            yield
+
+
+# For code that runs once on little data, where optimising it would take longer than running it.
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+
+
+def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` as NumPy arrays, compiled whole: eagerly, each of its operations would compile."""
+    return jax.device_get(jax.jit(function, compiler_options=QUICK_COMPILE)(*arguments))

@@ -1,0 +1,140 @@
+"""`Program`: a model with its data, as pure JAX functions of one flat vector. It is all that a method sees."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+from jax.extend.core import Var
+
+from bnnppl.errors import ModelError
+from bnnppl.program.fused import FusedPath, masked_sum
+from bnnppl.program.graph import Graph, X, Y
+from bnnppl.program.layers import Layer, Rule, find_layers, run_through
+from bnnppl.program.model import PARAMS, WEIGHTS, Model
+from bnnppl.program.rows import Inputs, count, take
+from bnnppl.program.sites import Site
+from bnnppl.pytree import pytree, static
+
+
+@pytree
+class Batch:
+    """Some rows, and what turns their log-likelihood into an estimate of all the data's."""
+
+    x: Inputs
+    y: jax.Array
+    mask: jax.Array | None = None  # false on padding
+    factor: jax.Array | float = 1.0  # N / B
+    packed: dict[str, Any] | None = None  # the same rows laid out for the fused kernel, where that was done ahead
+
+
+@pytree
+class Program:
+    """The density over unconstrained weights: `(prior · likelihood^(1/likelihood_temperature))^(1/temperature)`.
+
+    It is a pytree whose leaves are the data, so pass it to compiled code as an argument. `weights` is always one
+    flat vector of length `size`. Wherever `batch` is None, all the rows are meant.
+    """
+
+    model: Model = static()
+    fused: FusedPath | None = static()
+    data: Batch  # every row, padded at the end
+    rows: jax.Array  # how many of them are real
+    params: jax.Array  # the `param` sites, flat and unconstrained
+    learns_params: bool = static(default=False)  # whether the method is to optimise `params`, or leave them be
+    temperature: float = static(default=1.0)
+    likelihood_temperature: float = static(default=1.0)
+
+    @property
+    def size(self) -> int:
+        return self.model.size
+
+    @property
+    def sites(self) -> dict[str, Site]:
+        return self.model.sites
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self.model.layers
+
+    def with_params(self, params: jax.Array) -> Self:
+        return replace(self, params=params)
+
+    def constrain(self, weights: jax.Array) -> dict[str, Any]:
+        """The value of every latent and `param` site."""
+        return self.model.constrain(weights, self.params)
+
+    def log_prior(self, weights: jax.Array) -> jax.Array:
+        """Including `factor` terms and the Jacobians of constrained sites."""
+        return self.model.prior("log_prior", {WEIGHTS: weights, PARAMS: self.params})
+
+    def prior_terms(self, weights: jax.Array) -> dict[str, jax.Array]:
+        """The summands of `log_prior`, by site."""
+        return self.model.prior("terms", {WEIGHTS: weights, PARAMS: self.params})
+
+    def priors(self, weights: jax.Array) -> dict[str, Any]:
+        """Each latent site's NumPyro distribution given the sites before it. Sites under a `scale` are left out."""
+        return self.model.prior("priors", {WEIGHTS: weights, PARAMS: self.params})
+
+    def log_likelihood(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
+        """The log-likelihood of all the data, or a batch's unbiased estimate of it.
+
+        This takes the fused path where it can, which has first derivatives in reverse mode only.
+        """
+        batch = self.data if batch is None else batch
+        graph, known = self._bind(weights, batch)
+        if self.fused is None or not self.fused.suits(graph):
+            return batch.factor * masked_sum(graph.evaluate(graph.outputs["terms"], known), batch.mask)
+        packed = batch.packed or self.fused.pack(graph, known, batch.mask)
+        return batch.factor * self.fused.log_likelihood(graph, known, packed, batch.mask)
+
+    def log_density(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
+        """The unnormalised log density that methods aim at, temperatures included."""
+        log_likelihood = self.log_likelihood(weights, batch) / self.likelihood_temperature
+        return (self.log_prior(weights) + log_likelihood) / self.temperature
+
+    def row_log_likelihood(self, weights: jax.Array, batch: Batch, through: Rule | None = None) -> jax.Array:
+        """One term per row, in plain JAX: any derivative works. `through` computes the layers in the model's place.
+
+        Neither `batch.mask` nor `batch.factor` is applied.
+        """
+        return self._evaluate("terms", weights, batch, through)
+
+    def likelihood(self, weights: jax.Array, batch: Batch, through: Rule | None = None) -> Any:
+        """The observed site's NumPyro distribution on a batch."""
+        return self._evaluate("distribution", weights, batch, through)
+
+    def layer_parameters(self, weights: jax.Array) -> dict[int, tuple[jax.Array, jax.Array]]:
+        """The effective weight and bias of each replaceable layer, by the layer's index."""
+        graph = self.model.probe
+        known = graph.bind(self.constrain(weights))
+        return {use.layer.index: use.parameters(graph, known) for use in find_layers(graph) if use.layer.replaceable}
+
+    def batch(self, index: jax.Array) -> Batch:
+        """The rows at `index`, which must be below `rows`."""
+        self.require_independent_rows()
+        return Batch(take(self.data.x, index), self.data.y[index], factor=self.rows / len(index))
+
+    def require_independent_rows(self) -> None:
+        if self.model.coupling:
+            raise ModelError(
+                f"This method works on minibatches, but the model's rows cannot be separated: {self.model.coupling}. "
+                "Use a full-batch method such as NUTS."
+            )
+
+    def path(self, batch_size: int | None = None) -> str:
+        """How `log_likelihood` runs on batches of this size: "fused" or "general"."""
+        rows = batch_size or count(self.data.x)
+        x, y = jax.tree.map(
+            lambda part: jax.ShapeDtypeStruct((rows, *part.shape[1:]), part.dtype), (self.data.x, self.data.y)
+        )
+        return "fused" if self.fused and self.fused.suits(self.model.likelihood_graph(x, y)) else "general"
+
+    def _bind(self, weights: jax.Array, batch: Batch) -> tuple[Graph, dict[Var, Any]]:
+        graph = self.model.likelihood_graph(batch.x, batch.y)
+        return graph, graph.bind({**self.constrain(weights), X: batch.x, Y: batch.y})
+
+    def _evaluate(self, output: str, weights: jax.Array, batch: Batch, through: Rule | None) -> Any:
+        graph, known = self._bind(weights, batch)
+        if through is not None:
+            run_through(graph, through, known)
+        return graph.evaluate(graph.outputs[output], known)

@@ -1,0 +1,63 @@
+"""The contract between a method and the runner, and the compiled loop that drives it."""
+
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from bnnppl.program import Batch, Program
+
+
+class Tick(NamedTuple):
+    """What the runner gives to one step."""
+
+    index: jax.Array  # counted from 0 in each `Runner.run`
+    key: jax.Array  # this step's own random key
+    batch: Batch | None  # None for a full-batch run
+
+
+class Kernel(Protocol):
+    """Pure functions over the state of one chain, which is any pytree of arrays.
+
+    A kernel is hashable, usually a frozen dataclass. Equal kernels share compiled code, so numbers that vary from
+    run to run belong in the state.
+    """
+
+    def step(self, program: Program, state: Any, tick: Tick) -> Any:
+        """The next state."""
+
+    def record(self, program: Program, state: Any) -> Any:
+        """The pytree of arrays to keep from a state."""
+
+
+def keep_if_finite(test: jax.Array, new: Any, old: Any) -> Any:
+    """`new` if the scalar `test` is finite; otherwise the step is undone."""
+    return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(test), a, b), new, old)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def advance(
+    kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: jax.Array
+) -> tuple[Any, Any]:
+    """Take the steps from `start` up to `stop`, recording after every `thin`-th, into at most `slots` records.
+
+    The bounds are arguments and each step's randomness depends on its index alone, so one compilation serves a
+    whole run, and the draws do not depend on where it is cut into calls.
+    """
+    start, stop, thin = bounds
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+    def take_step(index: jax.Array, state: Any) -> Any:
+        batch = None if batches is None else program.batch(batches[index % len(batches)])
+        return kernel.step(program, state, Tick(index, jax.random.fold_in(key, index), batch))
+
+    def fill_slot(slot: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, records = carry
+        first = (start // thin + slot) * thin
+        state = jax.lax.fori_loop(jnp.maximum(first, start), jnp.minimum(first + thin, stop), take_step, state)
+        return state, jax.tree.map(lambda all_, one: all_.at[slot].set(one), records, kernel.record(program, state))
+
+    shapes = jax.eval_shape(kernel.record, program, state)
+    records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
+    return jax.lax.fori_loop(0, (stop - 1) // thin - start // thin + 1, fill_slot, (state, records))
