@@ -134,11 +134,11 @@ def measure(case, prepare, evaluate):
     def seconds(steps, repeats):
         return min(timeit.repeat(lambda: jax.block_until_ready(compiled(steps, *arguments)), number=1, repeat=repeats))
 
-    # One step's time is taken off, and with it the cost of starting a call and allocating its memory.
-    steps, overhead = 2, seconds(1, 4)
-    while seconds(1 + steps, 1) < 2 * overhead + 0.01:
+    # Runs are long enough to hide the cost of starting a call and of allocating its memory.
+    steps = 27
+    while seconds(steps, 2) < 0.02:
         steps *= 3
-    return 1e6 * (seconds(1 + steps, 7) - overhead) / steps, compile_seconds
+    return 1e6 * seconds(steps, 5) / steps, compile_seconds
 
 
 def main():

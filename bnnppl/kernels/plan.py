@@ -64,7 +64,7 @@ def is_faster(chain: DenseChain, rows: int) -> bool:
     The rule is fixed, from `benchmarks/kernel.py --sweep`: a race at run time would make draws irreproducible.
     """
     weights = sum(inputs * outputs for inputs, outputs in chain.shapes)
-    if weights > 2**17:  # XLA's matrix products are as fast on one core, and can use several
+    if weights > 2**16:  # XLA's matrix products are nearly as fast on one core, and can use several
         return False
     # Work that is done once a call, for each weight, needs rows to pay for it. A linear model has little to fuse.
     enough_rows = 128 if not chain.activations else 32 if weights > 2**12 else 1

@@ -64,15 +64,16 @@ def add_weight_gradient(
             for offset, column_count in code.steps(panel_width, columns):
                 j = panel_start + offset
                 cells = [(line, column) for line in range(line_count) for column in range(column_count)]
+                if line_count < column_count:  # the shorter side is the one that stays in registers
+                    cells.sort(key=lambda cell: cell[1])
                 sums = {cell: Variable(code.zeros(lanes)) for cell in cells}
                 with code.loop(0, blocks) as block, code.loop(0, rows, lanes) as row:
                     left, right = inputs[block] + (i * rows + row), cotangents[block] + (j * rows + row)
+                    sources = [(left + line * rows).load(lanes) for line in range(line_count)]
                     factors = [(right + column * rows).load(lanes) for column in range(column_count)]
-                    for line in range(line_count):
-                        source = (left + line * rows).load(lanes)
-                        for column, factor in enumerate(factors):
-                            sums[line, column].value = source.fma(factor, sums[line, column].value)
-                totals = {line * width + column: total.value for (line, column), total in sums.items()}
+                    for line, column in cells:
+                        sums[line, column].value = sources[line].fma(factors[column], sums[line, column].value)
+                totals = {line * width + column: sums[line, column].value for line, column in sorted(cells)}
                 add_totals(gradient + (i * width + j), totals)
 
 

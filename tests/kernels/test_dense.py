@@ -240,8 +240,8 @@ def test_wrong_shapes_and_types_never_reach_the_kernel():
 
 def test_the_kernel_gives_way_where_xla_is_faster():
     relu = (Activation("relu"),)
-    assert kernels.is_faster(DenseChain((784, 100, 10), relu), 128)
-    assert not kernels.is_faster(DenseChain((784, 100, 10), relu), 4)
+    assert kernels.is_faster(DenseChain((100, 100, 10), relu), 128)
+    assert not kernels.is_faster(DenseChain((100, 100, 10), relu), 4)
     assert not kernels.is_faster(DenseChain((1024, 1024, 1), relu), 1000)
 
 
