@@ -1,0 +1,85 @@
+"""What a comparison keeps about each fit: a few numbers and short arrays, never the draws at the test rows."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bnnppl.evaluate.monte_carlo import Gap
+from bnnppl.posterior import Diagnosis, Posterior
+
+FLOOR = "floor"
+
+
+class Band(NamedTuple):
+    """The function's mean and central 90% interval along a view."""
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class View:
+    """The axes of a plot of bands: a slice along a feature, or test rows in the order of the reference's mean."""
+
+    x_label: str
+    y_label: str
+    grid: np.ndarray
+    seen: np.ndarray | None = None  # the feature's values in the training data
+    outcomes: np.ndarray | None = None  # the targets at `seen`
+
+
+@dataclass(frozen=True)
+class Region:
+    """A posterior's predictions at one set of inputs, set against the reference's."""
+
+    distances: dict[str, float]
+    gap: Gap  # of the distance that ranks: w2 or total_variation
+    spreads: np.ndarray  # the epistemic standard deviation at each input
+    spread_ratio: float  # to the reference's
+    confidence: float  # the mean probability of the top class; NaN in regression
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Everything measured about one posterior."""
+
+    seconds: float
+    scores: dict[str, float]
+    log_probs: np.ndarray  # of each test row
+    calibration: tuple[np.ndarray, np.ndarray]  # probabilities, and how often the events with them happened
+    regions: dict[str, Region]  # "near" (the test rows) and "far"
+    bands: list[Band]  # one for each view
+
+
+@dataclass(frozen=True)
+class Result:
+    """One method's outcome. With several seeds, numbers are means; arrays and the posterior are the first run's."""
+
+    name: str
+    posterior: Posterior
+    diagnosis: Diagnosis
+    measured: Measurement
+    other_target: str | None = None  # how its target differs from the reference's
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What was compared on what."""
+
+    is_classification: bool
+    target_name: str
+    train_rows: int
+    test_rows: int
+    scored_rows: int  # of the test rows
+    distance_rows: int  # of the scored rows
+    far_rows: int
+    seed: int
+    repeats: int
+    views: list[View] = field(repr=False)
+
+    @property
+    def distance(self) -> str:
+        """The column that ranks the methods."""
+        return "total_variation" if self.is_classification else "w2"

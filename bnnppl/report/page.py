@@ -1,0 +1,121 @@
+"""A comparison as one HTML page that needs no other file, no network and no script."""
+
+import os
+import secrets
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from bnnppl.report import plots, tables
+from bnnppl.report.text import number, plain
+
+if TYPE_CHECKING:
+    from bnnppl.evaluate import Comparison
+    from bnnppl.evaluate.results import Result
+
+
+class Panel(NamedTuple):
+    caption: str
+    picture: str
+
+
+def write(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
+    """Write the page beside `path` and move it into place, so that a failure leaves an earlier report whole."""
+    html, target = render(comparison), Path(path)
+    if target.exists() and not target.is_file():  # a pipe or a device is written to, not replaced
+        target.write_text(html, encoding="utf-8")
+        return
+    draft = target.resolve().with_name(f".bnnppl-{secrets.token_hex(4)}.html")
+    try:
+        draft.write_text(html, encoding="utf-8")
+        draft.replace(target.resolve())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def render(comparison: "Comparison") -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bnnppl.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plain": plain, "number": number, "figure": _figure}
+    colours = dict(zip(comparison.names, cycle(plots.PALETTE))) | {comparison.reference.name: plots.INK}
+    fits = [comparison.reference, *comparison.results.values()]
+    return environment.get_template("page.html").render(
+        comparison=comparison,
+        setting=comparison.setting,
+        verdict=comparison.findings,
+        colours=colours,
+        fits=fits,
+        scores=tables.scores(comparison),
+        distances=tables.distances(comparison),
+        bands={name: _bands(comparison, result, colours[name]) for name, result in comparison.results.items()},
+        distance_panels=_distance_panels(comparison, colours),
+        calibration=_calibration(fits, colours, comparison.setting.is_classification),
+        levels=(0.5, 0.8, 0.9, 0.95),
+        interpolate=np.interp,
+        diagnostics={fit.name: _diagnostics(fit) for fit in fits},
+    )
+
+
+def _bands(comparison: "Comparison", result: "Result", colour: str) -> list[Panel]:
+    ours, theirs = result.measured, comparison.reference.measured
+    panels = [
+        Panel("At the test rows" if view.seen is None else f"Along {view.x_label}", plots.bands(view, *pair, colour))
+        for view, *pair in zip(comparison.setting.views, ours.bands, theirs.bands, strict=True)
+    ]
+    spreads = ({name: region.spreads for name, region in side.regions.items()} for side in (ours, theirs))
+    return [*panels, Panel("Doubt, input by input", plots.spreads(next(spreads), next(spreads), colour))]
+
+
+def _distance_panels(comparison: "Comparison", colours: dict[str, str]) -> list[Panel]:
+    column, reference = comparison.setting.distance, comparison.reference.name
+    distance = "total variation" if comparison.setting.is_classification else "W2"
+
+    def panel(caption: str, region: str, against: str, label: str) -> Panel:
+        x = comparison.table[against]
+        points = {name: (x[name], result.measured.regions[region].gap) for name, result in comparison.results.items()}
+        floor = comparison.floor[region].get(column, np.nan)
+        picture = plots.distance_against(
+            points, colours, (reference, x[reference]), floor, (label, distance), from_zero=against == "seconds"
+        )
+        return Panel(caption, picture)
+
+    return [
+        panel("On the test rows", "near", "seconds", "seconds"),
+        panel("Far from the data", "far", "seconds", "seconds"),
+        panel("Against the score", "near", "log_likelihood", "test log-likelihood"),
+    ]
+
+
+def _calibration(fits: list["Result"], colours: dict[str, str], is_classification: bool) -> Panel:
+    curves = {fit.name: fit.measured.calibration for fit in fits}
+    if is_classification:
+        return Panel("Reliability", plots.calibration(curves, colours, ("probability of the top class", "accuracy")))
+    return Panel("Coverage", plots.calibration(curves, colours, ("level of the interval", "share of outcomes inside")))
+
+
+def _diagnostics(fit: "Result") -> list[Panel]:
+    diagnosis, objective = fit.diagnosis, fit.posterior.objective
+    if diagnosis.worst is not None:
+        return [
+            Panel("Chains at the worst prediction", plots.traces(diagnosis.worst, ("draw", "prediction"))),
+            Panel("R-hat", plots.distributions(diagnosis.rhat, "R-hat")),
+            Panel("Effective sample size", plots.distributions(diagnosis.ess, "ESS")),
+        ]
+    if objective is not None and np.size(objective):
+        return [Panel("The objective while fitting", plots.traces(np.atleast_2d(objective), ("record", "objective")))]
+    return []
+
+
+def _figure(value: Any) -> str:
+    """One of a method's own checks, which may be a count, a number or words."""
+    return number(float(value)) if isinstance(value, float | np.floating) else plain(value)
