@@ -1,0 +1,96 @@
+"""What warm-up measures: a mass matrix, the largest curvature under it, and the noise of the batch gradient.
+
+Curvature comes from the change in the gradient, on one batch, over about the distance that the chain wanders. That
+needs no second derivative, feels the kinks of a ReLU or a Laplace prior, and, unlike the gradient's own size, holds
+far from the posterior too. H is the Hessian of the potential in units of the mass: M^(-1/2) ∇²U M^(-1/2).
+"""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bnnppl.methods.sgmcmc.integrator import Particle, potential_and_gradient
+from bnnppl.program import Program
+from bnnppl.runner import Tick, keep_if_finite
+
+Mass = Literal["identity", "diagonal", "layerwise"]
+
+_MAX_GROWTH = 16.0  # of a mean square in one update, so that one wild probe is soon forgotten
+_MAX_SCALE = 1e9  # where the potential is flat, the mass would shrink for ever
+_DIRECTION_RATE = 0.3
+
+
+class Geometry(NamedTuple):
+    scale: jax.Array  # M^(-1/2)
+    direction: jax.Array  # the stiffest: H's top eigenvector
+    curvature: jax.Array  # its eigenvalue
+    stiff_noise: jax.Array  # the variance of the batch gradient along it, over M
+    noise: jax.Array  # the same for each weight
+
+
+def first_geometry(spread: np.ndarray, mass: Mass, program: Program, rng: np.random.Generator) -> Geometry:
+    """A guess from the `spread` of the starting points."""
+    scale = np.ones_like(spread) if mass == "identity" else spread.copy()
+    if mass == "layerwise":
+        for site in program.sites.values():
+            scale[site.span] = scale[site.span].min(initial=np.inf)
+    direction = rng.standard_normal(len(spread))
+    return Geometry(scale, direction / np.linalg.norm(direction), np.ones(()), np.zeros(()), 0 * spread)  # type: ignore[arg-type]
+
+
+def site_means(program: Program, values: jax.Array) -> dict[str, jax.Array]:
+    return {name: values[site.span].mean() for name, site in program.sites.items() if site.size}
+
+
+def probe(
+    program: Program,
+    geometry: Geometry,
+    particle: Particle,
+    tick: Tick,
+    mass: Mass,
+    of_mass: jax.Array,
+    rate: jax.Array,
+) -> Geometry:
+    """Spend one gradient on the mass if `of_mass`, else on the curvature. `rate` is the weight of the new reading.
+
+    For random signs z, the mean of (Hz)² is the squared length of each row of H. The mass moves until those are all
+    1 (Bradley and Murray 2011), which evens out the curvature. The stiffest direction comes from power iteration.
+    """
+    scale, direction, curvature = geometry.scale, geometry.direction, geometry.curvature
+    of_mass &= mass != "identity"
+    signs = jax.random.rademacher(jax.random.fold_in(tick.key, 1), scale.shape, scale.dtype)
+    distance = jnp.sqrt(program.temperature / jnp.where(of_mass, 4, curvature))
+    shifted = particle.weights + distance * scale * jnp.where(of_mass, signs, direction)
+    response = scale * (potential_and_gradient(program, shifted, tick.batch)[1] - particle.gradient) / distance
+
+    squares = response**2
+    if mass == "layerwise":
+        means = site_means(program, squares)
+        squares = jnp.concatenate([jnp.full(program.sites[name].size, mean) for name, mean in means.items()])
+    new_scale = jnp.minimum(scale * _growth(squares, rate) ** -0.25, _MAX_SCALE)
+
+    length = jnp.linalg.norm(response)
+    pull = response / jnp.maximum(length, curvature) * jnp.sign(response @ direction)  # curvature may be negative
+    turned = (1 - _DIRECTION_RATE) * direction + _DIRECTION_RATE * pull
+    turned /= jnp.linalg.norm(turned)
+    new_curvature = jnp.maximum(curvature * jnp.sqrt(_growth((length / curvature) ** 2, rate)), _MAX_SCALE**-2)
+    return geometry._replace(
+        scale=jnp.where(of_mass, new_scale, scale),
+        direction=jnp.where(of_mass, direction, keep_if_finite(turned.sum(), turned, direction)),
+        curvature=jnp.where(of_mass, curvature, new_curvature),
+    )
+
+
+def observe_noise(geometry: Geometry, gradient_change: jax.Array, rate: jax.Array) -> Geometry:
+    """Learn from the change in the gradient over one step, most of which is due to the change of batch."""
+    change = geometry.scale * gradient_change
+    stiff_noise = geometry.stiff_noise + rate * ((change @ geometry.direction) ** 2 / 2 - geometry.stiff_noise)
+    noise = geometry.noise + rate * (change**2 / 2 - geometry.noise)
+    return keep_if_finite(stiff_noise + noise.sum(), geometry._replace(stiff_noise=stiff_noise, noise=noise), geometry)
+
+
+def _growth(ratio: jax.Array, rate: jax.Array) -> jax.Array:
+    """The factor on a running mean whose new reading is `ratio` times itself. One that is not finite counts as large."""
+    return jnp.fmin(1 + rate * (ratio - 1), _MAX_GROWTH ** (10 * rate))

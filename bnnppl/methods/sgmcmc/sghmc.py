@@ -1,0 +1,41 @@
+"""Stochastic-gradient Hamiltonian Monte Carlo."""
+
+from dataclasses import dataclass
+
+from bnnppl.methods.sgmcmc.kernel import Langevin
+from bnnppl.methods.sgmcmc.sampler import StochasticGradient
+from bnnppl.methods.sgmcmc.tuning import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGHMC(StochasticGradient):
+    """Hamiltonian dynamics on minibatches, with friction in place of a Metropolis test (Chen et al. 2014).
+
+        r ← βr - h∇Ũ(θ) + N(0, 2(1 - β)MT - h²V̂),    θ ← θ + hM⁻¹r
+
+    Ũ is a batch's estimate of minus the log posterior. The draws are biased by an amount that shrinks with the step;
+    `diagnose` reports each site's kinetic and configurational temperatures, which should be near `temperature`.
+
+    Args:
+        warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run.
+        thin: Steps between draws. None: from 30 to 160, by the cost of a step, or a fifth of an epoch if that is more.
+        batch_size: None: a fifth of the rows, but from 32 to 512. With fewer rows than this, all are used.
+        step_size: h, in units of the mass. None finds it from the curvature and the gradient's noise. Under the
+            identity mass, a learning rate on the mean loss of N rows is h²N.
+        momentum: β, the share of the momentum that a step keeps. The friction is 1 - β.
+        mass: M, estimated from the curvature: "diagonal", "layerwise" (one number for each site) or "identity".
+        gradient_noise: V̂, the gradient's variance that is taken off the injected noise: "zero", or a "diagonal"
+            estimate from warm-up.
+    """
+
+    name = "sghmc"
+
+    momentum: float = 0.98
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
+
+    def kernel(self, warmup: int, batch_size: int | None, batches: float) -> Langevin:
+        plan = Plan(warmup, self.mass, 1 - self.momentum, batches, self.step_size)
+        return Langevin(plan, batch_size, self.corrects_noise)

@@ -1,0 +1,119 @@
+"""Warm-up: descend to the posterior, then find the largest step that leaves it at the right temperature.
+
+On a quadratic of curvature λ, with ω = h√λ, the integrator's variance is too large by two factors:
+1 / (1 - ω²/(4 - 2a)) from the finite step, and 1 + h²V/(2aT) from gradient noise of variance V. The step keeps both
+near 1. It is computed from the measured geometry, not by trial, so no failure can make it grow.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from bnnppl.methods.sgmcmc.geometry import Geometry, Mass, observe_noise, probe
+from bnnppl.methods.sgmcmc.integrator import Particle
+from bnnppl.program import Program
+from bnnppl.runner import Tick
+
+MIN_WARMUP = 400
+
+_MAX_FREQUENCY = 0.5  # ω in the stiffest direction; the integrator is stable up to √(4 - 2a)
+_MAX_HEAT = 0.15  # the share that gradient noise may add to the temperature
+_STILL_STEPS = 60  # at the start, which only measure
+_PROBE_EVERY = 5
+_DESCENT = 0.25  # the share of warm-up that ignores gradient noise
+_DESCENT_FRICTION = 0.1
+_COOLED = 0.6  # the share of warm-up by which the heat allowed has fallen to `_MAX_HEAT`
+_FIRST_HEAT = 30.0  # from this many times as much
+_FAST_RATE = 0.1
+
+
+class Tuning(NamedTuple):
+    """Frozen after warm-up."""
+
+    geometry: Geometry
+    step_size: jax.Array
+    friction: jax.Array
+    caution: jax.Array  # a factor on the step, cut whenever one is not finite
+    centre: jax.Array  # a running mean of the weights
+    spread: jax.Array  # of the starting points
+
+
+class Plan(NamedTuple):
+    """What warm-up is asked for."""
+
+    steps: int
+    mass: Mass
+    friction: float
+    batches: float  # in an epoch
+    step_size: float | None  # None to find it
+
+
+def tune(
+    program: Program,
+    plan: Plan,
+    tuning: Tuning,
+    before: Particle,
+    after: Particle,
+    is_finite: jax.Array,
+    iteration: jax.Array,
+    tick: Tick,
+) -> tuple[Tuning, Particle]:
+    """Learn from the warm-up step that led from `before` to `after`. Also returns `after`, slowed if it is racing."""
+    progress = (iteration + 1) / plan.steps
+    descending = progress < _DESCENT
+    # Estimates follow the chain closely while it descends, and then average over ever more of its path.
+    rate = 1 / (1 / _FAST_RATE + jnp.maximum(progress - _DESCENT, 0) * plan.steps / (4 * _PROBE_EVERY))
+    geometry = jax.lax.cond(
+        is_finite & ((iteration < 4 * _STILL_STEPS) | (iteration % _PROBE_EVERY == 0)),
+        lambda: probe(program, tuning.geometry, after, tick, plan.mass, iteration % 2 == 0, rate),
+        lambda: tuning.geometry,
+    )
+    if plan.batches > 1:
+        geometry = observe_noise(geometry, after.gradient - before.gradient, is_finite * rate / _PROBE_EVERY)
+
+    stable = _MAX_FREQUENCY / jnp.sqrt(geometry.curvature)
+    heat = _MAX_HEAT * _FIRST_HEAT ** jnp.maximum((_COOLED - progress) / (_COOLED - _DESCENT), 0)
+    accurate = jnp.minimum(stable, _quiet_step(geometry, plan, heat * program.temperature))
+    caution = jnp.clip(tuning.caution * jnp.where(is_finite, 1.002, 0.8), 0.01, 1)
+    step_size = jnp.where(
+        descending, caution * stable * (iteration >= _STILL_STEPS), plan.step_size or caution * accurate
+    )
+    friction = jnp.where(descending, max(plan.friction, _DESCENT_FRICTION), plan.friction)
+    centre = tuning.centre + rate / _PROBE_EVERY * (after.weights - tuning.centre)
+    tuning = Tuning(geometry, step_size, friction, caution, centre, tuning.spread)
+    return tuning, after._replace(momentum=_restrained(after, tuning, program.temperature))
+
+
+def effective_noise(geometry: Geometry, step_size: jax.Array, batches: float) -> jax.Array:
+    """The part of each weight's gradient noise that heats the chain.
+
+    The errors of an epoch's K batches sum to zero, so a direction that swings at ω feels only the share
+    1 - sinc²(ωK/2) of their variance. A weight's curvature is taken from its noise, as V/K.
+    """
+    frequency = step_size * jnp.sqrt(jnp.minimum(geometry.noise / batches, geometry.curvature))
+    return geometry.noise * (1 - jnp.sinc(frequency * batches / (2 * math.pi)) ** 2)
+
+
+def _quiet_step(geometry: Geometry, plan: Plan, excess: jax.Array) -> jax.Array:
+    """The step at which gradient noise adds `excess` to the temperature: h²V/(2a) · min(1, (ωK)²/12).
+
+    The last factor bounds the share in `effective_noise`. The limit holds for the mean over the weights. The stiffest
+    direction is allowed √size / 2 times as much, for it is a smaller part of any prediction's variance the more
+    directions there are.
+    """
+    allowance = max(1, math.sqrt(geometry.noise.size) / 2)
+    independent = 2 * plan.friction * excess / jnp.maximum(geometry.stiff_noise / allowance, geometry.noise.mean())
+    return jnp.sqrt(jnp.maximum(independent, jnp.sqrt(12 * independent) / jnp.sqrt(geometry.curvature) / plan.batches))
+
+
+def _restrained(particle: Particle, tuning: Tuning, temperature: float) -> jax.Array:
+    """The momentum without the speed gained by falling from a distant start, which would carry the chain as far again.
+
+    Beyond thermal speed, a weight keeps a few steps' worth of its present gradient, and changes by at most 5% a step.
+    """
+    stride = tuning.step_size * tuning.geometry.scale
+    trusted = 0.05 * (jnp.abs(particle.weights) + tuning.spread) / stride
+    limit = 4 * math.sqrt(temperature) + jnp.fmin(5 * stride * jnp.abs(particle.gradient), trusted)
+    return jnp.clip(particle.momentum, -limit, limit)
