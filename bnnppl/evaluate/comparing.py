@@ -1,9 +1,8 @@
 """`compare`: fit a reference and several approximations to one model, and measure the gaps between them."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from numbers import Integral
 from typing import Any
 
@@ -13,21 +12,20 @@ import numpy as np
 from bnnppl.errors import DataError
 from bnnppl.evaluate.comparison import Comparison
 from bnnppl.evaluate.holdout import Rows, inputs_like, split
+from bnnppl.evaluate.probes import Probes
 from bnnppl.evaluate.reference import extend_until_converged
 from bnnppl.evaluate.results import FLOOR, Result, Setting
-from bnnppl.evaluate.slices import choose_slices, name_columns
+from bnnppl.evaluate.slices import name_columns
+from bnnppl.evaluate.views import choose_views
 from bnnppl.evaluate.yardstick import Yardstick, average
 from bnnppl.fitting import fit
 from bnnppl.methods import Method, resolve
 from bnnppl.posterior import Diagnosis, Posterior
 from bnnppl.posterior.far import far_inputs
-from bnnppl.program import Model, rows
+from bnnppl.program import rows
 
 DEFAULT_METHODS = ("sghmc", "mean-field")
 FAR_ROWS = 256
-BLOCK_ROWS = 1000  # test rows predicted at a time, and used for distances
-BLOCK_VALUES = 20_000_000  # fewer rows make a block if the reference's draws at them would be more numbers than this
-MOST_BLOCKS = 10
 
 Contender = Method | Posterior
 
@@ -70,14 +68,14 @@ def compare(
         raise ValueError(f"budget must be a number of seconds from 0 up, not {budget!r}.")
     standard = _resolve(reference)
     reference_name, contenders = _name_rows(standard, DEFAULT_METHODS if methods is None else methods)
-    train, held_out, structure = split(model, x, y, test, dtype, seed)
+    data = split(model, x, y, test, dtype, seed)
+    train = data.train
     for name, contender in {reference_name: standard, **contenders}.items():
         _check_fitted_rows(name, contender, train, has_test=test is not None)
-    far_rows = len(train.y) if structure.coupling else FAR_ROWS
+    far_rows = len(train.y) if data.model.coupling else FAR_ROWS
     far = far_inputs(train.x, far_rows, seed) if far is None else inputs_like(far, x, "far")
     columns = name_columns(train.x, getattr(x, "columns", None) if feature_names is None else feature_names)
-    if target_name is None:
-        target_name = getattr(y, "name", None) or "y"
+    target_name = str(target_name or getattr(y, "name", None) or "y")
 
     def run(method: Method, seed: int, params: Any = None) -> Posterior:
         return fit(model, train.x, train.y, method, seed=seed, progress=progress, dtype=dtype, params=params)
@@ -89,22 +87,20 @@ def compare(
         truth = run(standard, seed)
         truth, diagnosis = extend_until_converged(truth, budget - (time.perf_counter() - started))
 
-    if structure.coupling:  # then any choice of rows changes the predictions
-        blocks, slices = [held_out], []
-    else:
-        size = _block_size(truth, structure)
-        blocks = [held_out.take(index) for index in _random_blocks(len(held_out.y), size, seed)]
-        far = rows.take(far, _random_blocks(rows.count(far), size, seed)[0])
-        slices = choose_slices(train, columns)
-    yardstick = Yardstick(truth, blocks, far, slices, may_be_counts=not structure.is_real_valued)
+    probes = Probes.choose(data, far, columns, truth.shape, seed)
+    readings = probes.read(truth)
+    views = choose_views(readings, probes.slices, target_name, None if class_names is None else list(class_names))
+    yardstick = Yardstick(readings, truth.shape[0], views)
+    reference_result = Result(reference_name, truth, diagnosis, yardstick.measure(readings, truth.seconds))
 
     def assess(name: str, contender: Contender) -> Result:
-        if isinstance(contender, Posterior):
-            first, runs = contender, [yardstick.measure(contender)]
-        else:  # no seed is the reference's, so that the same sampler gives independent chains
-            first = run(contender, seed + 1, truth.params)
-            runs = [yardstick.measure(first)]
-            runs += [yardstick.measure(run(contender, seed + 1 + i, truth.params)) for i in range(1, repeats)]
+        # No seed is the reference's, so that the same sampler gives independent chains.
+        seeds = range(seed + 1, seed + 1 + repeats)
+        fits = (
+            iter([contender]) if isinstance(contender, Posterior) else (run(contender, s, truth.params) for s in seeds)
+        )
+        first = next(fits)
+        runs = [yardstick.measure(probes.read(each), each.seconds) for each in chain([first], fits)]
         return Result(name, first, _diagnose(first, train), average(runs), _other_target(first, truth))
 
     results, errors = {}, {}
@@ -116,18 +112,17 @@ def compare(
 
     setting = Setting(
         is_classification=yardstick.is_classification,
-        target_name=str(target_name),
+        target_name=target_name,
         train_rows=len(train.y),
-        test_rows=len(held_out.y),
-        scored_rows=sum(len(block.y) for block in blocks),
-        distance_rows=len(blocks[0].y),
-        far_rows=rows.count(far),
+        test_rows=len(data.test.y),
+        scored_rows=sum(len(block.y) for block in probes.blocks),
+        distance_rows=len(probes.blocks[0].y),
+        far_rows=rows.count(probes.far),
         seed=seed,
         repeats=repeats,
-        views=yardstick.views(str(target_name), None if class_names is None else list(class_names)),
+        views=views,
     )
-    standard_result = Result(reference_name, truth, diagnosis, yardstick.reference)
-    return Comparison(setting, standard_result, list(contenders), results, errors, yardstick.floor())
+    return Comparison(setting, reference_result, list(contenders), results, errors, yardstick.floor())
 
 
 def _resolve(contender: str | Contender) -> Contender:
@@ -170,18 +165,6 @@ def _check_fitted_rows(name: str, contender: Contender, train: Rows, has_test: b
 
 def _diagnose(posterior: Posterior, train: Rows) -> Diagnosis:
     return posterior.diagnose(train.x if posterior.x is None else None)
-
-
-def _block_size(reference: Posterior, model: Model) -> int:
-    outputs = max(leaf.aval.size for leaf in jax.tree.leaves(model.probe.outputs["distribution"])) // model.probe.rows
-    values_per_row = math.prod(reference.shape) * max(outputs, 1)
-    return min(max(BLOCK_VALUES // values_per_row, 50), BLOCK_ROWS)
-
-
-def _random_blocks(total: int, size: int, seed: int) -> list[np.ndarray]:
-    """Row numbers in at most `MOST_BLOCKS` blocks, each a random sample: a sorted file's first rows are not typical."""
-    order = np.random.default_rng(seed).permutation(total)[: size * MOST_BLOCKS]
-    return [np.sort(order[start : start + size]) for start in range(0, len(order), size)]
 
 
 def _other_target(posterior: Posterior, reference: Posterior) -> str | None:

@@ -1,33 +1,14 @@
 """What a comparison keeps about each fit: a few numbers and short arrays, never the draws at the test rows."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from bnnppl.evaluate.monte_carlo import Gap
+from bnnppl.evaluate.views import Band, View
 from bnnppl.posterior import Diagnosis, Posterior
 
 FLOOR = "floor"
-
-
-class Band(NamedTuple):
-    """The function's mean and central 90% interval along a view."""
-
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-
-@dataclass(frozen=True)
-class View:
-    """The axes of a plot of bands: a slice along a feature, or test rows in the order of the reference's mean."""
-
-    x_label: str
-    y_label: str
-    grid: np.ndarray
-    seen: np.ndarray | None = None  # the feature's values in the training data
-    outcomes: np.ndarray | None = None  # the targets at `seen`
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ def choose_slices(train: Rows, columns: list[Column], count: int = 2) -> list[Sl
     for index in sorted(strength, key=lambda index: -strength[index])[:count]:
         column = columns[index]
         low, high = float(column.of(train.x).min()), float(column.of(train.x).max())
-        grid = np.linspace(low - OVERHANG * (high - low), high + OVERHANG * (high - low), POINTS)
+        start, stop = low - OVERHANG * (high - low), high + OVERHANG * (high - low)
+        # Among several features, one that is never negative is likely an amount.
+        grid = np.linspace(max(start, 0) if low >= 0 and len(columns) > 1 else start, stop, POINTS)
         x = rows.take(sample.x, np.full(POINTS, centre))
         column.of(x)[:] = grid
         slices.append(Slice(column.name, grid, x, column.of(sample.x), sample.y if len(columns) == 1 else None))

@@ -41,12 +41,12 @@ def judge(comparison: "Comparison") -> Verdict:
     if len(ranks) > 1 and far_leaders and set(far_leaders) != set(leaders):
         verb = "is nearest" if len(far_leaders) == 1 else "tie"
         details.append(f"That is on the test rows. Far from the data, {_listed(far_leaders)} {verb}.")
-    return Verdict(_headline(leaders, len(ranks), comparison.reference.name), details, methods)
+    return Verdict(_headline(leaders, comparison), details, methods)
 
 
 def _unconverged(reference: Result) -> tuple[str, list[str]]:
     diagnosis = reference.diagnosis
-    headline = f"The reference, {reference.name}, has not converged, so nothing is ranked."
+    headline = f"The {_called(reference)} has not converged, so nothing is ranked."
     details = list(diagnosis.problems)
     if not reference.posterior.is_mcmc:
         details.append("It is not a Markov chain, so nothing can show that it has found the posterior. Use NUTS.")
@@ -55,14 +55,16 @@ def _unconverged(reference: Result) -> tuple[str, list[str]]:
     return headline, [*details, "The test scores stand, but the distances are from a posterior that may be wrong."]
 
 
-def _headline(leaders: list[str], ranked: int, reference: str) -> str:
+def _headline(leaders: list[str], comparison: "Comparison") -> str:
+    reference = _called(comparison.reference)
     if not leaders:
-        return f"The reference, {reference}, has converged, but there is no method to rank."
-    if ranked == 1:
-        return f"{leaders[0]} is the only method ranked against the reference, {reference}."
+        return f"The {reference} has converged, but there is no method to rank."
+    if len(comparison.ranks()) == 1:
+        differs = any(region.gap.low > 0 for region in comparison.results[leaders[0]].measured.regions.values())
+        return f"{leaders[0]} {'differs' if differs else 'cannot be told'} from the {reference}."
     if len(leaders) == 1:
-        return f"{leaders[0]} is nearest the reference, {reference}."
-    return f"{_listed(leaders)} tie for nearest the reference, {reference}, within Monte Carlo error."
+        return f"{leaders[0]} is nearest the {reference}."
+    return f"{_listed(leaders)} tie for nearest the {reference}, within Monte Carlo error."
 
 
 def _about(name: str, comparison: "Comparison") -> Iterator[str]:
@@ -85,17 +87,17 @@ def _nearness(result: Result, reference: Result, is_classification: bool) -> str
     near = result.measured.regions["near"]
     if is_classification:
         agreement, moved = near.distances["agreement"], near.distances["total_variation"]
-        size = f"picks the reference's class for {agreement:.1%} of the test rows, at a total variation of {moved:.2g}"
+        size = f"It picks the reference's class for {agreement:.1%} of the test rows (total variation {moved:.2g})"
     else:
-        size = (
-            f"has means {near.distances['mean_error']:.2f} of the reference's standard deviations off on the test rows"
-        )
+        error = near.distances["mean_error"]
+        size = f"On the test rows its means are off by {error:.2f} of the reference's epistemic standard deviation"
     if near.gap.low > 0:
-        return f"It {size}."
+        return f"{size}."
     if near.gap.noise > POOR * _scale(reference):
-        return f"It {size}, but its draws are too few or too correlated to tell whether that is Monte Carlo error."
+        return f"{size}, but its draws are too few or too correlated to tell whether that is Monte Carlo error."
     everywhere = result.measured.regions["far"].gap.low == 0
-    return "Matches the reference within Monte Carlo error" + (
+    subject = "Its mean class probabilities match" if is_classification else "Matches"
+    return f"{subject} the reference within Monte Carlo error" + (
         ", near the data and far from it." if everywhere else " on the test rows, but not far from the data."
     )
 
@@ -143,7 +145,7 @@ def _flattering_score(result: Result, reference: Result) -> Iterator[str]:
     if gains.mean() > margin:
         yield (
             f"It scores better than the reference ({scores}) only by being a poor approximation. "
-            "That suggests a better prior or likelihood, not better inference."
+            "The model's own posterior does worse, so look at its prior and likelihood."
         )
     elif gains.mean() > -margin:
         yield f"It scores as well as the reference ({scores}, within chance) although it is a poor approximation."
@@ -152,6 +154,10 @@ def _flattering_score(result: Result, reference: Result) -> Iterator[str]:
 def _scale(reference: Result) -> float:
     """The reference's mean epistemic standard deviation on the test rows: the natural unit of both distances."""
     return float(reference.measured.regions["near"].spreads.mean())
+
+
+def _called(reference: Result) -> str:
+    return "reference" if reference.name == "reference" else f"reference ({reference.name})"
 
 
 def _leaders(ranks: dict[str, int]) -> list[str]:

@@ -17,7 +17,7 @@ from bnnppl.report.text import plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate.monte_carlo import Gap
-    from bnnppl.evaluate.results import Band, View
+    from bnnppl.evaluate.views import Band, View
 
 INK, GREY, FAINT = "#1f2933", "#7b8794", "#f1f3f5"
 # Paul Tol's colours for readers with any kind of colour vision.
