@@ -82,7 +82,7 @@ class Column:
         failed = min((pd.isna(values) for values in readings.values()), key=lambda failed: self._counts[failed].sum())
         # A few codes such as 1, 2 and 3+ are categories.
         are_codes = (~failed).sum() <= _MOST_CODES and self._counts[failed].sum() > 1
-        mixes_conventions = np.any([pd.notna(values) for values in readings.values()], axis=0).all()
+        mixes_conventions = np.any([pd.notna(parse(self._values)) for parse in parsers.values()], axis=0).all()
         if mixes_conventions or (np.average(~failed, weights=self._counts) >= _MOSTLY and not are_codes):
             example = quoted(self._values[np.argmin(failed)])
             raise DataError(f"{self._cell(failed)} is not a {kind} written like {example}. {self._remedy(failed)}")

@@ -115,7 +115,7 @@ def _data_rows(rows: list[Row], header: Row | None, width: int, notes: list[str]
     if not body:
         raise DataError("The file has no rows of data.")
     if headings:
-        notes.append(f"Left out {lines(headings)}: titles, remarks or repeated column names.")
+        notes.append(f"Left out {lines(headings)}: text in the first cell alone, or the column names again.")
     if ragged:
         notes.append(f"Left out {lines([row.line for row in ragged])}: not {width} cells, so they fit no columns.")
     while len(body) > 1 and _is_summary(body):

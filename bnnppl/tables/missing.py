@@ -14,7 +14,7 @@ MISSING_NUMBER = MISSING_TEXT | {"none", "missing", "nat", "n.a.", "-", "--", "â
 
 
 def refuse_stand_ins(column: pd.Series) -> None:
-    """Stop at a number like -999 whose distance from the other values is over twice their range: it may mean "missing"."""
+    """Stop at a number like -999 that lies over twice the other values' range from them: it may mean "missing"."""
     values = column.dropna()
     for extreme, pattern in ((values.min(), r"-(9{2,}|[1-9]0{2,})"), (values.max(), r"9{3,}")):
         if not re.fullmatch(pattern, text := f"{extreme:.15g}"):

@@ -1,0 +1,46 @@
+"""Parses the command line, runs a command and turns its errors into one line and an exit status."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from bnnppl.cli import compare
+from bnnppl.cli.output import UsageError, say
+from bnnppl.errors import DataError, InferenceError, ModelError
+
+COMMANDS = {"compare": compare}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names. The status is 0 for success, 2 for an error and 130 for an interrupt."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not lose a fit
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return COMMANDS[arguments.command].run(arguments)
+    except (DataError, InferenceError, ModelError, UsageError) as error:
+        say(f"bnnppl: {error}")
+    except OSError as error:
+        say(f"bnnppl: {error.filename}: {error.strerror}" if error.filename else f"bnnppl: {error}")
+    except KeyboardInterrupt:
+        say("bnnppl: interrupted")
+        return 130
+    return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="bnnppl", description="Bayesian neural networks as probabilistic programs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        command.configure(commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY))
+    return parser
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}")

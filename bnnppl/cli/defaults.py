@@ -1,0 +1,20 @@
+"""What the commands use when they are not told: the network, and the reference that methods are compared with."""
+
+import bnnppl as bp
+from bnnppl.methods import Method
+from bnnppl.tables import Dataset
+
+
+def model(dataset: Dataset) -> bp.nn.MLP:
+    """The network for a table. It depends on the table's shape and classes, never on the targets' values."""
+    classes = dataset.target.classes
+    if classes is None:
+        return bp.nn.mlp(hidden=(50,))
+    if len(classes) == 2:
+        return bp.nn.mlp(hidden=(50,), likelihood="bernoulli")
+    return bp.nn.mlp(hidden=(50,), likelihood="categorical", classes=len(classes))
+
+
+def reference(dataset: Dataset) -> Method:
+    """The reference's first run. The comparison extends it until it has converged."""
+    return bp.NUTS()
