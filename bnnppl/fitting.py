@@ -69,8 +69,11 @@ def fit(
         )
         if program.learns_params and not method.optimises_params:
             program = _with_fitted_params(program, runner)
-        temperatures = {name: float(getattr(method, name, 1)) for name in ("temperature", "likelihood_temperature")}
-        program = replace(program, **temperatures)
+        program = replace(
+            program,
+            temperature=float(getattr(method, "temperature", 1)),
+            likelihood_temperature=float(getattr(method, "likelihood_temperature", 1)),
+        )
         result = method.run(program, runner)
     posterior = Posterior(
         model,

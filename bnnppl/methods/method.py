@@ -54,7 +54,7 @@ class Method(ABC):
             if name in _COUNTS:
                 self.require(
                     name,
-                    isinstance(value, Integral) and value >= _COUNTS[name],
+                    isinstance(value, Integral) and int(value) >= _COUNTS[name],
                     f"a whole number from {_COUNTS[name]} up",
                 )
             elif name in _POSITIVE and not (name == "step_size" and callable(value)):

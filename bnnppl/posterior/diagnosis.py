@@ -113,14 +113,15 @@ def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Dia
     elif chains > 1 and max_rhat > MODES_RHAT and _each_has_settled(series[rhats > MAX_RHAT]):
         status = "unconverged" if faults else "multimodal"
         faults.append(
-            f"Each chain has settled, but in its own mode (worst {what} R-hat {max_rhat:.2f}). Together they are a fair "
-            "ensemble, not the exact posterior. Wider layers or learned prior scales often join the modes."
+            f"Each chain has settled, but in its own mode (worst {what} R-hat {max_rhat:.2f}). "
+            "Together they are a fair ensemble, not the exact posterior. Wider layers often join the modes."
         )
     else:
         faults.insert(
             0,
-            f"The chains have not mixed: the worst {what} has R-hat {max_rhat:.3f} (at most {MAX_RHAT} wanted) and the "
-            f"smallest effective sample size is {min_ess:.0f} (at least {MIN_ESS}). Run longer: `extend(draws={draws})`.",
+            f"The chains have not mixed: the worst {what} has R-hat {max_rhat:.3f} (at most {MAX_RHAT} wanted) and "
+            f"the smallest effective sample size is {min_ess:.0f} (at least {MIN_ESS}). "
+            f"Run longer: `extend(draws={draws})`.",
         )
     problems = [*faults, *warnings, *(() if status == "converged" else findings.hints)]
     return Diagnosis(status, problems, findings.checks, max_rhat, min_ess, rhat, bulk, tail, series[rhats.argmax()])

@@ -15,7 +15,7 @@ from bnnppl.posterior import statistics
 from bnnppl.posterior.predictors import Predictor
 from bnnppl.posterior.quantiles import mixture_quantile
 from bnnppl.program import Model, Traced
-from bnnppl.program.graph import Graph
+from bnnppl.program.graph import Graph, X
 from bnnppl.program.observation import Shape, is_bernoulli, is_categorical
 from bnnppl.program.rows import Inputs, as_targets, count, pad, padded_count, position, take
 from bnnppl.program.scaling import Affine
@@ -161,9 +161,7 @@ class Prediction:
     def _chunk_rows(self) -> int:
         probe = self._model.probe
         outputs = sum(leaf.aval.size for leaf in jax.tree.leaves(probe.outputs["distribution"])) * self._draws
-        activations = max(
-            (var.aval.size for op in probe.operations for var in op.outvars if "<x>" in probe.sources(var)), default=1
-        )
+        activations = max((var.aval.size for var in probe.consumers if X in probe.sources(var)), default=1)
         most = max(16, _CHUNK_SIZE * probe.rows // max(outputs, activations))
         return padded_count(-(-self._rows // -(-self._rows // most)))
 

@@ -49,6 +49,8 @@ def prior_scale_note(traced: Traced, x: Inputs, y: np.ndarray) -> str | None:
     draws = replace(start, spread=start.prior_spread).draw(rng, 32)
     with model.numerics.applied():
         means = np.array([_mean(model, model.second_probe, weights, start.params, inputs) for weights in draws], float)
+    if not np.isfinite(means).all():
+        return None
     targets = traced.scaling.scale_targets(y)
     centre, spread = np.median(means), np.quantile(np.abs(means - np.median(means)), 0.68)
     reach = np.sqrt(np.nanmean((targets - centre) ** 2))

@@ -1,5 +1,6 @@
 """From a user's callable and data to a checked `Program`."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import ModelError
-from bnnppl.program.checks import check_rows, check_targets
+from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
 from bnnppl.program.model import Model
@@ -74,8 +75,11 @@ def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np
     mask = None if model.coupling else np.arange(len(targets)) < rows
     with model.numerics.applied():
         counted = check_targets(model, traced.start, inputs, targets, y)
-        data = Batch(inputs, targets, mask)
-        program = jax.device_put(Program(model, FusedPath.of(model), data, np.int32(rows), traced.start.params))
+        data, real_rows, params = jax.device_put(((inputs, targets, mask), np.int32(rows), traced.start.params))
+        program = Program(model, FusedPath.of(model), Batch(*data), real_rows, params)
+        if program.fused and not fused_path_agrees(program, traced.start):
+            warnings.warn("The fused kernel disagrees with JAX on this model, so it is not used.", stacklevel=3)
+            program = replace(program, fused=None)
         if program.path() == "fused":
             program = replace(program, data=replace(program.data, packed=_pack(program)))
     return program, counted

@@ -1,5 +1,6 @@
 """Numerical checks of a model and its data, made before anything is fitted."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,11 @@ from bnnppl.program.graph import ROWS, Graph, X, Y
 from bnnppl.program.model import PROBE_ROWS, Model
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.program.observation import is_bernoulli, is_categorical
+from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, count, position, take
 from bnnppl.program.start import Start
+
+_COMPARED_ROWS = 576  # enough for the kernel that large batches use
 
 
 def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> None:
@@ -68,6 +72,23 @@ def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: n
         listed = ", ".join(f"{v:g}" for v in values[:8]) + (", ..." if len(values) > 8 else "")
         raise DataError(f"y holds {listed} (first at {position(wrong)}), but {_takes(distribution)}.")
     return counted
+
+
+def fused_path_agrees(program: Program, start: Start) -> bool:
+    """Whether the kernel gives JAX's own log-likelihood and gradient, on this host and some of these rows."""
+    weights = start.draw(np.random.default_rng(0), 1)[0]
+    fused, general = jax.device_get(_both_paths(program, weights))
+    pairs = zip(fused, general, strict=True)
+    return not any(np.linalg.norm(a - b) > 1e-2 * (np.linalg.norm(b) + 1) for a, b in pairs) and (
+        np.isfinite(fused[0]) or not np.isfinite(general[0])
+    )
+
+
+@partial(jax.jit, compiler_options=QUICK_COMPILE)
+def _both_paths(program: Program, weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+    data = program.data
+    batch = data if program.model.coupling else Batch(*take((data.x, data.y, data.mask), slice(_COMPARED_ROWS)))
+    return [jax.value_and_grad(p.log_likelihood)(weights, batch) for p in (program, replace(program, fused=None))]
 
 
 def _takes(distribution: Any) -> str:

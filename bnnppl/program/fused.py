@@ -28,7 +28,7 @@ class FusedPath:
     @classmethod
     def of(cls, model: Model) -> Self | None:
         """None unless the kernel can run this model, in this precision, on the default device."""
-        device = jax.config.jax_default_device
+        device = jax.default_device.value
         platform = getattr(device, "platform", device) or jax.default_backend()
         if model.numerics.dtype != "float32" or platform != "cpu" or (found := recognise(model.probe)) is None:
             return None
@@ -40,7 +40,7 @@ class FusedPath:
     def pack(self, graph: Graph, known: dict[Var, Any], mask: jax.Array | None) -> dict[str, Any]:
         """The rows in the kernel's layout. `known` holds the data; nothing here depends on the weights."""
         hidden, heads = _stages(graph)
-        packed = {"inputs": kernels.pack(self.chain, [*hidden, *heads][0].inputs(graph, known))}
+        packed: dict[str, Any] = {"inputs": kernels.pack(self.chain, [*hidden, *heads][0].inputs(graph, known))}
         if likelihood := _one_pass(graph, heads):
             shape = (graph.rows,) if likelihood == "categorical" else (graph.rows, -1)
             targets, weights = (graph.evaluate(graph.outputs[n], known).reshape(shape) for n in ("value", "weight"))

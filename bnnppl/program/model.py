@@ -49,7 +49,7 @@ class Model:
     site_shape: tuple[int, ...]  # one row of the observed site
     target_shape: tuple[int, ...]  # one row of a prediction
     is_real_valued: bool  # whether the likelihood ranges over the whole real line
-    likelihood_scale: float | None  # a constant `scale` that the user put on the observed site
+    likelihood_scale: float | None  # the observed site's `scale` on all the rows, which batches keep; None if per row
 
     def __init__(self, function: Callable[..., Any], x: Inputs, y: np.ndarray | None, numerics: Numerics) -> None:
         self.function, self.numerics = function, numerics
@@ -85,7 +85,7 @@ class Model:
                 "not one function. Turn that off, or make the noise a `sample` site."
             )
 
-    def constrain(self, weights: jax.Array, params: jax.Array) -> dict[str, Any]:
+    def constrain(self, weights: Any, params: jax.Array) -> dict[str, Any]:
         """The value of every latent and `param` site, from the flat unconstrained vectors."""
         return self.prior("values", {WEIGHTS: weights, PARAMS: params})
 
@@ -216,7 +216,7 @@ class Model:
 
     def _survey(self, inputs: dict[str, Any], x: Inputs, y: Any) -> dict[str, Any]:
         """Learn the sites, by running the model at the centre of its prior."""
-        typical = {}
+        typical: dict[str, tuple[jax.Array, jax.Array]] = {}
 
         def at_centre(site: Message) -> Any:
             if site["type"] == "param":
@@ -242,8 +242,8 @@ class Model:
         if np.prod(given_shape) != np.prod(self.site_shape):
             self.target_shape = self.site_shape
         self.is_real_valued = is_real(site["fn"].support)
-        is_constant = isinstance(site["scale"], int | float | np.number)
-        self.likelihood_scale = float(site["scale"]) if is_constant else None
+        scale = 1.0 if site["scale"] is None else site["scale"]
+        self.likelihood_scale = float(scale) if isinstance(scale, int | float | np.number) else None
 
         params = {name: site for name, site in trace.items() if site["type"] == "param"}
         free = {name: jax.tree.map(transform_of(site).inv, site["value"]) for name, site in params.items()}
@@ -313,7 +313,9 @@ def _flatten(tree: Any) -> jax.Array:
 def _unflatten(vector: jax.Array, shapes: Any) -> Any:
     leaves, tree = jax.tree.flatten(shapes)
     ends = np.cumsum([leaf.size for leaf in leaves])
-    return tree.unflatten([vector[e - leaf.size : e].reshape(leaf.shape) for leaf, e in zip(leaves, ends, strict=True)])
+    return jax.tree.unflatten(
+        tree, [vector[e - leaf.size : e].reshape(leaf.shape) for leaf, e in zip(leaves, ends, strict=True)]
+    )
 
 
 def _first_line(error: Exception) -> str:

@@ -81,7 +81,7 @@ def _feasible(distribution: Any, shape: Shape) -> Any:
 
 def _weights(distribution: Any, scale: Any) -> list[Any]:
     """The site's scale and masks, each lined up with the batch axes of the innermost distribution."""
-    factors = [] if scale is None else [scale]
+    factors = [scale]
     while distribution is not innermost(distribution):
         if isinstance(distribution, dist.MaskedDistribution):
             factors.append(distribution._mask)

@@ -1,7 +1,8 @@
 """The contract between a method and the runner, and the compiled loop that drives it."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 from bnnppl.program import Batch, Program
 
 
-class Tick(NamedTuple):
+@dataclass(frozen=True)
+class Tick:
     """What the runner gives to one step."""
 
     index: jax.Array  # counted from 0 in each `Runner.run`

@@ -1,0 +1,48 @@
+"""How the benchmarks measure: each run in a new process, and the effective sample size of its predictions."""
+
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+_Result = TypeVar("_Result")
+
+
+def in_new_process(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """So that nothing is compiled or cached beforehand."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def prediction_ess(draws: np.ndarray) -> np.ndarray:
+    """For (chain, draw, row): the smaller of the bulk ESS of the draws and of their squared deviations.
+
+    Antithetic draws, which flatter the first, gain nothing on the second.
+    """
+    from arviz_stats.base import array_stats
+
+    series = np.moveaxis(np.asarray(draws, float), -1, 0)
+    squares = (series - series.mean((1, 2), keepdims=True)) ** 2
+    return np.minimum(array_stats.ess(series, method="bulk"), array_stats.ess(squares, method="bulk"))
+
+
+def disagreement(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    """The root mean square differences of two runs' predictive means and sds, in Monte Carlo standard errors.
+
+    Two exact samplers give about 1.
+    """
+    from arviz_stats.base import array_stats
+
+    a, b = (np.moveaxis(np.asarray(draws, float), -1, 0) for draws in (ours, theirs))
+
+    def score(method: str, statistic: Callable[..., np.ndarray]) -> float:
+        error = np.hypot(array_stats.mcse(a, method=method), array_stats.mcse(b, method=method))
+        return float(np.sqrt(np.mean(((statistic(a, (1, 2)) - statistic(b, (1, 2))) / error) ** 2)))
+
+    return score("mean", np.mean), score("sd", np.std)
+
+
+def geometric_mean(values: Any) -> float:
+    return float(np.exp(np.mean(np.log(values))))
