@@ -17,6 +17,7 @@ Parser = Callable[[list[str]], np.ndarray]
 # Where this share of the cells are numbers or dates, the others are typing errors and not categories.
 _MOSTLY = 0.9
 _MOST_CODES = 10
+_LARGEST = 1e38  # about the end of float32, where some formats put their mark for "no data"
 
 
 class Column:
@@ -62,8 +63,8 @@ class Column:
             labels = np.where(self._is_label, self._texts, np.array(None))
             return pd.Series(labels[self._codes], index=self._lines, name=self.name, dtype=object)
         values = self.readings[convention] if convention in self.readings else self._only_reading()
-        if np.isinf(values).any():
-            raise DataError(f"{self._cell(np.isinf(values))} is infinite. {self._remedy(np.isinf(values))}")
+        if self.kind == "number" and (huge := np.abs(values) > _LARGEST).any():
+            raise DataError(f"{self._cell(huge)} is infinite or too large. {self._remedy(huge)}")
         distinct = pd.Series(values, index=np.flatnonzero(self._is_value))
         return distinct.reindex(self._codes).set_axis(self._lines).rename(self.name)
 

@@ -46,7 +46,7 @@ class Date:
 
     @classmethod
     def fit(cls, values: pd.Series) -> "Date":
-        origin = values.min().isoformat()
+        origin = str(values.min().to_datetime64())
         return cls(origin, Number.fit(_days_since(origin, values)))
 
     @property
@@ -136,4 +136,4 @@ def _days_since(origin: str, values: pd.Series) -> pd.Series:
         return pd.Series(np.nan, index=values.index, name=values.name)
     if not pd.api.types.is_datetime64_any_dtype(values):
         raise DataError(f"{cell(values, values.notna().to_numpy())} is not a date.")
-    return (pd.to_datetime(values, utc=True) - pd.to_datetime(origin, utc=True)) / pd.Timedelta(days=1)
+    return (pd.to_datetime(values, utc=True) - pd.Timestamp(np.datetime64(origin), tz="UTC")) / pd.Timedelta(days=1)

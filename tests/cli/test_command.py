@@ -57,6 +57,7 @@ def test_a_users_model_is_compared_end_to_end(capsys):
     assert main([*FLATS, *options]) == 0
     out, err = capsys.readouterr()
     assert "mean-field" in out
+    assert "failed" not in out.lower()
     assert "Read 100 rows" not in out
     assert "'id': left out, an identifier" in err
     page = Path("report.html").read_text(encoding="utf-8")

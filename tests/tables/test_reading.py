@@ -166,6 +166,7 @@ def test_labels_stay_text(column, cells):
         ([*range(20), "about 5"], "Line 22.*'about 5' is not a number"),
         ([*(f"{n} kg" for n in range(20)), "300 g"], "'300 g' is not a number written like '0 kg'"),
         (["1", "-inf"], "Line 3.*is infinite"),
+        (["1", "-3.4e38"], "Line 3.*too large"),
         (["1", "2", "3", "-999"], "Line 5.*--missing=-999"),
     ],
 )
