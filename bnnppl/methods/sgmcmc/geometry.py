@@ -92,5 +92,5 @@ def observe_noise(geometry: Geometry, gradient_change: jax.Array, rate: jax.Arra
 
 
 def _growth(ratio: jax.Array, rate: jax.Array) -> jax.Array:
-    """The factor on a running mean whose new reading is `ratio` times itself. One that is not finite counts as large."""
+    """The factor on a running mean whose new reading is `ratio` times itself. NaN counts as large."""
     return jnp.fmin(1 + rate * (ratio - 1), _MAX_GROWTH ** (10 * rate))

@@ -47,7 +47,7 @@ class Langevin:
     def step(self, program: Program, state: State, tick: Tick) -> State:
         dynamics, tuning = self.dynamics(program, state), state.tuning
         if self.corrects_noise:
-            variance = effective_noise(tuning.geometry, dynamics.step_size, self.plan.batches)
+            variance = effective_noise(tuning.geometry, dynamics.step_size, dynamics.friction, self.plan.batches)
             dynamics = dynamics._replace(gradient_variance=variance)
         particle, is_finite = integrate(program, state.particle, dynamics, tick)
 
@@ -66,7 +66,7 @@ class Langevin:
         batch = None
         if self.batch_size is not None:
             key = jax.random.fold_in(jax.random.key(state.seed), state.iteration)
-            batch = program.batch((jax.random.bits(key, (self.batch_size,), "uint32") % program.rows.astype("uint32")))
+            batch = program.batch(jax.random.bits(key, (self.batch_size,), "uint32") % program.rows.astype("uint32"))
         dynamics = self.dynamics(program, state)
         readings = read_temperatures(program, state.particle, state.tuning.centre, dynamics.friction, batch)
         return {"weights": state.particle.weights, "step_size": dynamics.step_size, **readings}

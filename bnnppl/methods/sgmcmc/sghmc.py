@@ -30,7 +30,7 @@ class SGHMC(StochasticGradient):
 
     name = "sghmc"
 
-    momentum: float = 0.98
+    momentum: float = 0.99
 
     def __post_init__(self) -> None:
         super().__post_init__()

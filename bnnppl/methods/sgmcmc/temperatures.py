@@ -38,13 +38,13 @@ def read_temperatures(
 
 
 def judge_temperatures(program: Program, stats: Mapping[str, np.ndarray]) -> Findings:
-    """Each site's mean readings, and a fault if any is clearly off the target."""
+    """Each site's mean readings with their standard errors, and a fault if any is clearly off the target."""
     target, checks = program.temperature, {}
     hot, cold = [], []
     for kind in KINDS:
         for site in (name for name, site in program.sites.items() if site.size):
             mean, error = _mean_and_error(stats[_label(kind, site)])
-            checks[f"{kind} temperature of {site}"] = mean
+            checks[f"{kind} temperature of {site}"] = f"{mean:.3g} ± {error:.2g}"
             reading = (mean, f"the {kind} temperature of {site!r} is {mean:.3g}, where {target:g} is wanted")
             if not mean - _STANDARD_ERRORS * error < target * _TOLERANCE:
                 hot.append(reading)

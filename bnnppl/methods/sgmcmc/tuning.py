@@ -24,6 +24,7 @@ _STILL_STEPS = 60  # at the start, which only measure
 _PROBE_EVERY = 5
 _DESCENT = 0.25  # the share of warm-up that ignores gradient noise
 _DESCENT_FRICTION = 0.1
+_ACCELERATION = 1.3
 _COOLED = 0.6  # the share of warm-up by which the heat allowed has fallen to `_MAX_HEAT`
 _FIRST_HEAT = 30.0  # from this many times as much
 _FAST_RATE = 0.1
@@ -60,7 +61,7 @@ def tune(
     iteration: jax.Array,
     tick: Tick,
 ) -> tuple[Tuning, Particle]:
-    """Learn from the warm-up step that led from `before` to `after`. Also returns `after`, slowed if it is racing."""
+    """Learn from the warm-up step that led from `before` to `after`. Also returns `after`, steered downhill."""
     progress = (iteration + 1) / plan.steps
     descending = progress < _DESCENT
     # Estimates follow the chain closely while it descends, and then average over ever more of its path.
@@ -83,21 +84,24 @@ def tune(
     friction = jnp.where(descending, max(plan.friction, _DESCENT_FRICTION), plan.friction)
     centre = tuning.centre + rate / _PROBE_EVERY * (after.weights - tuning.centre)
     tuning = Tuning(geometry, step_size, friction, caution, centre, tuning.spread)
-    return tuning, after._replace(momentum=_restrained(after, tuning, program.temperature))
+    return tuning, after._replace(momentum=_steered(after, tuning, program.temperature, descending))
 
 
-def effective_noise(geometry: Geometry, step_size: jax.Array, batches: float) -> jax.Array:
+def effective_noise(geometry: Geometry, step_size: jax.Array, friction: jax.Array | float, batches: float) -> jax.Array:
     """The part of each weight's gradient noise that heats the chain.
 
-    The errors of an epoch's K batches sum to zero, so a direction that swings at ω feels only the share
-    1 - sinc²(ωK/2) of their variance. A weight's curvature is taken from its noise, as V/K.
+    The errors of an epoch's K batches sum to zero, so a direction feels them only in so far as it moves within an
+    epoch: the share 1 - sinc²(ωK/2) if it swings, and about u/(3 + u), with u = ω²K/a, if friction makes it creep.
+    A weight's curvature is taken from its noise, as V/K.
     """
     frequency = step_size * jnp.sqrt(jnp.minimum(geometry.noise / batches, geometry.curvature))
-    return geometry.noise * (1 - jnp.sinc(frequency * batches / (2 * math.pi)) ** 2)
+    swinging = 1 - jnp.sinc(frequency * batches / (2 * math.pi)) ** 2
+    relaxations = frequency**2 * batches / friction
+    return geometry.noise * jnp.minimum(swinging, relaxations / (3 + relaxations))
 
 
 def _quiet_step(geometry: Geometry, plan: Plan, excess: jax.Array) -> jax.Array:
-    """The step at which gradient noise adds `excess` to the temperature: h²V/(2a) · min(1, (ωK)²/12).
+    """The step at which gradient noise adds `excess` to the temperature: h²V/(2a) · min(1, ω²K²/12, ω²K/(3a)).
 
     The last factor bounds the share in `effective_noise`. The limit holds for the mean over the weights. The stiffest
     direction is allowed √size / 2 times as much, for it is a smaller part of any prediction's variance the more
@@ -105,15 +109,18 @@ def _quiet_step(geometry: Geometry, plan: Plan, excess: jax.Array) -> jax.Array:
     """
     allowance = max(1, math.sqrt(geometry.noise.size) / 2)
     independent = 2 * plan.friction * excess / jnp.maximum(geometry.stiff_noise / allowance, geometry.noise.mean())
-    return jnp.sqrt(jnp.maximum(independent, jnp.sqrt(12 * independent) / jnp.sqrt(geometry.curvature) / plan.batches))
+    cancelling = max(12 / plan.batches**2, 3 * plan.friction / plan.batches) / geometry.curvature
+    return jnp.sqrt(jnp.maximum(independent, jnp.sqrt(independent) * jnp.sqrt(cancelling)))
 
 
-def _restrained(particle: Particle, tuning: Tuning, temperature: float) -> jax.Array:
-    """The momentum without the speed gained by falling from a distant start, which would carry the chain as far again.
+def _steered(particle: Particle, tuning: Tuning, temperature: float, descending: jax.Array) -> jax.Array:
+    """The momentum, made to fall quickly from a distant start and to stop at the bottom.
 
-    Beyond thermal speed, a weight keeps a few steps' worth of its present gradient, and changes by at most 5% a step.
+    A weight that moves far above thermal speed is still falling. During the descent it gains speed for as long as it
+    goes downhill, up to 5% of its size a step; once it goes uphill it loses the excess. Other weights are left alone.
     """
-    stride = tuning.step_size * tuning.geometry.scale
-    trusted = 0.05 * (jnp.abs(particle.weights) + tuning.spread) / stride
-    limit = 4 * math.sqrt(temperature) + jnp.fmin(5 * stride * jnp.abs(particle.gradient), trusted)
-    return jnp.clip(particle.momentum, -limit, limit)
+    thermal, speed = 4 * math.sqrt(temperature), jnp.abs(particle.momentum)
+    trusted = 0.05 * (jnp.abs(particle.weights) + tuning.spread) / (tuning.step_size * tuning.geometry.scale)
+    falling = (speed > thermal) & (particle.momentum * particle.gradient < 0) & (tuning.step_size > 0)
+    faster = jnp.clip(speed * jnp.where(descending, _ACCELERATION, 1), thermal, thermal + trusted)
+    return jnp.sign(particle.momentum) * jnp.where(falling, faster, jnp.minimum(speed, thermal))

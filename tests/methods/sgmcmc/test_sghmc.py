@@ -1,0 +1,151 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+import bnnppl as bp
+
+NOISE = 0.5
+
+
+def linear(x, y=None, scale=1.0, noise=NOISE):
+    w = numpyro.sample("w", dist.Normal(0, scale).expand([x.shape[1]]).to_event(1))
+    numpyro.sample("y", dist.Normal(x @ w, noise), obs=y)
+
+
+def correlated(rows=200):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((rows, 4)) @ np.linalg.cholesky(0.8 + 0.2 * np.eye(4)).T
+    return x, x @ [1.0, -0.5, 0.3, 0.8] + NOISE * rng.standard_normal(rows)
+
+
+def assert_conjugate(posterior, x, y, temperature=1.0, scale=1.0, noise=NOISE):
+    """Along each weight and each principal axis: means within 0.35 sd, and sds within 20%."""
+    covariance = np.linalg.inv(x.T @ x / noise**2 + np.eye(x.shape[1]) / scale**2)
+    errors = posterior.samples["w"].reshape(-1, x.shape[1]) - covariance @ x.T @ y / noise**2
+    sd = np.sqrt(temperature * np.diag(covariance))
+    variances, axes = np.linalg.eigh(temperature * covariance / np.outer(sd, sd))
+    standard = np.hstack([errors / sd, errors / sd @ axes / np.sqrt(variances)])
+    np.testing.assert_allclose(standard.mean(0), 0, atol=0.35)
+    np.testing.assert_allclose(standard.std(0), 1, atol=0.2)
+
+
+def reading(diagnosis, kind):
+    return float(diagnosis.checks[f"{kind} temperature of w"].partition("±")[0])
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.25])
+def test_defaults_match_a_correlated_conjugate_posterior(temperature):
+    x, y = correlated()
+    posterior = bp.fit(linear, x, y, bp.SGHMC(batch_size=40, temperature=temperature))
+    assert_conjugate(posterior, x, y, temperature)
+    diagnosis = posterior.diagnose()
+    assert diagnosis.status == "converged"
+    for kind in ("kinetic", "configurational"):
+        assert reading(diagnosis, kind) == pytest.approx(temperature, rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:The prior predicts")
+def test_defaults_suit_columns_and_targets_of_any_scale():
+    x, y = correlated()
+    x, y = x * [1e-2, 1, 1e2, 1e4], y * 1e3
+
+    def model(x, y=None):
+        linear(x, y, scale=1e5, noise=500.0)
+
+    assert_conjugate(bp.fit(model, x, y, "sghmc"), x, y, scale=1e5, noise=500.0)
+
+
+def test_a_batch_larger_than_three_rows_uses_them_all():
+    x, y = correlated(rows=3)
+    posterior = bp.fit(linear, x, y, bp.SGHMC(batch_size=64, mass="layerwise"))
+    assert_conjugate(posterior, x, y)
+    assert posterior.diagnose().checks["batch size"] == "3"
+
+
+def test_a_large_step_has_the_discretised_variances_and_is_reported_hot():
+    step, friction, temperature = 0.6, 0.3, 0.5
+    x, y = np.diag([0.1, 1.0, 1.3]), np.zeros(3)
+    curvature = np.diag(x) ** 2 / NOISE**2 + 1
+    method = bp.SGHMC(
+        step_size=step, momentum=1 - friction, temperature=temperature, mass="identity", warmup=0, draws=5000, thin=10
+    )
+    posterior = bp.fit(linear, x, y, method)
+    variance = temperature / (curvature * (1 - step**2 * curvature / (4 - 2 * friction)))
+    np.testing.assert_allclose(posterior.samples["w"].var((0, 1)), variance, rtol=0.04)
+
+    kinetic = temperature / (1 - friction / 2 - step**2 * curvature / 4)
+    diagnosis = posterior.diagnose()
+    assert reading(diagnosis, "kinetic") == pytest.approx((1 - friction / 2) * kinetic.mean(), rel=0.04)
+    assert reading(diagnosis, "configurational") == pytest.approx(np.mean(variance * curvature), rel=0.04)
+    assert diagnosis.status == "unconverged"
+    assert "run hot" in diagnosis.problems[0]
+
+
+def variance_of_a_mean(step, friction, **settings):
+    """The sampled variance over the exact one, the curvature, and the variance of a batch's gradient."""
+    rows, batch_size = 20_000, 10
+    x, y = np.ones((rows, 1)), NOISE * np.random.default_rng(0).standard_normal(rows)
+    curvature, noise = rows / NOISE**2 + 1, rows**2 / batch_size * y.var() / NOISE**4
+    method = bp.SGHMC(step_size=step, momentum=1 - friction, batch_size=batch_size, mass="identity", **settings)
+    return bp.fit(linear, x, y, method).samples["w"].var() * curvature, curvature, noise
+
+
+def test_gradient_noise_heats_the_chain_as_derived():
+    step, friction = 1e-3, 0.3  # the chain forgets within a small part of an epoch, so batches act as independent
+    ratio, curvature, noise = variance_of_a_mean(step, friction, warmup=500, draws=3000, thin=10)
+    expected = (1 + step**2 * noise / (2 * friction)) / (1 - step**2 * curvature / (4 - 2 * friction))
+    assert ratio == pytest.approx(expected, rel=0.06)
+
+
+def test_the_diagonal_estimate_takes_that_heat_out():
+    plain, corrected = (variance_of_a_mean(4e-5, 0.1, gradient_noise=kind)[0] for kind in ("zero", "diagonal"))
+    assert plain > 1.4
+    assert corrected == pytest.approx(1, abs=0.2)
+
+
+def test_a_chain_that_has_not_spread_out_is_reported_cold():
+    method = bp.SGHMC(step_size=1e-4, mass="identity", warmup=0, thin=1)
+    posterior = bp.fit(linear, np.eye(4), np.zeros(4), method, init={"w": np.zeros(4)})
+    assert any("run cold" in problem for problem in posterior.diagnose().problems)
+
+
+def test_steps_that_are_not_finite_are_undone_counted_and_shrink_the_step():
+    def walled(x, y=None):
+        w = numpyro.sample("w", dist.Normal(0, 1))
+        numpyro.factor("wall", jnp.where(w < 1, 0, jnp.nan))
+        numpyro.sample("y", dist.Normal(w * x, 1), obs=y)
+
+    posterior = bp.fit(walled, np.zeros(5), np.zeros(5), "sghmc", init={"w": 0.0})
+    diagnosis = posterior.diagnose()
+    assert posterior.samples["w"].max() < 1
+    assert diagnosis.checks["non-finite steps"] > 0
+    assert diagnosis.checks["non-finite steps in warm-up"] > 0
+    assert diagnosis.checks["step size"] < 0.25  # it is 0.5 without the wall
+    assert any("undone" in problem for problem in diagnosis.problems)
+
+
+def test_an_unstable_step_raises():
+    with pytest.raises(bp.InferenceError, match="blew up"):
+        bp.fit(linear, *correlated(), bp.SGHMC(step_size=1.0, mass="identity", warmup=0, thin=5))
+
+
+def test_a_hierarchical_classifier_learns_and_extends():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((400, 2))
+    y = (x[:, 0] > 0).astype(int) + (x[:, 0] * x[:, 1] > 0)
+    model = bp.nn.mlp((16,), "relu", prior=bp.priors.Horseshoe(), likelihood="categorical")
+    posterior = bp.fit(model, x[:300], y[:300], bp.SGHMC(chains=2, warmup=3000, draws=50, thin=50))
+    assert np.mean(posterior.predict(x[300:]).probs.argmax(1) == y[300:]) > 0.85
+    longer = posterior.extend(draws=10)
+    assert longer.shape == (2, 60)
+    assert (longer.stats["step_size"] == posterior.stats["step_size"][:, :1]).all()
+
+
+@pytest.mark.parametrize(
+    "setting", [{"momentum": 1.0}, {"mass": "dense"}, {"gradient_noise": "full"}, {"warmup": 10}, {"batch_size": 0}]
+)
+def test_bad_settings_are_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        bp.SGHMC(**setting)
