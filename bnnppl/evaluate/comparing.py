@@ -118,6 +118,7 @@ def compare(
         scored_rows=sum(len(block.y) for block in probes.blocks),
         distance_rows=len(probes.blocks[0].y),
         far_rows=rows.count(probes.far),
+        budget=None if isinstance(standard, Posterior) else budget,
         seed=seed,
         repeats=repeats,
         views=views,

@@ -53,15 +53,14 @@ class Probes:
     def read(self, posterior: Posterior) -> Readings:
         first, others = self.blocks[0], [self.far, *(line.x for line in self.slices)]
         if self.rows_interact:
-            prediction, y = posterior.predict(first.x), first.y
+            prediction = posterior.predict(first.x)
             draws = [_draws(prediction), *(_draws(posterior.predict(x)) for x in others)]
         else:  # all in one prediction, because each number of rows is compiled anew
             ends = np.cumsum([rows.count(x) for x in (first.x, *others)])
             prediction = posterior.predict(jax.tree.map(lambda *parts: np.concatenate(parts), first.x, *others))
-            y = np.concatenate([first.y, np.full((ends[-1] - ends[0], *first.y.shape[1:]), np.nan)])
             draws = np.split(_draws(prediction), ends[:-1], axis=1)
-        found = [outcomes(prediction, y, self.are_counts)]
-        found += [outcomes(posterior.predict(block.x), block.y, self.are_counts) for block in self.blocks[1:]]
+        found = [outcomes(posterior, first, prediction, self.are_counts)]
+        found += [outcomes(posterior, block, posterior.predict(block.x), self.are_counts) for block in self.blocks[1:]]
         return Readings(draws[0], draws[1], draws[2:], found)
 
 

@@ -14,7 +14,7 @@ def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Poster
     deadline = time.perf_counter() + seconds
     # Warm-up is the slower part of a run, so this first estimate errs on the side of keeping to the budget.
     seconds_per_draw = posterior.seconds / (posterior.shape[1] + getattr(posterior.method, "warmup", 0))
-    while _longer_could_help(diagnosis := posterior.diagnose()) and posterior.is_mcmc:
+    while longer_could_help(diagnosis := posterior.diagnose()) and posterior.is_mcmc:
         chains, draws = posterior.shape
         started = time.perf_counter()
         affordable = (deadline - started) / seconds_per_draw
@@ -26,7 +26,7 @@ def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Poster
     return posterior, diagnosis
 
 
-def _longer_could_help(diagnosis: Diagnosis) -> bool:
+def longer_could_help(diagnosis: Diagnosis) -> bool:
     """Not if the chains have mixed: they have converged, or have a fault, such as divergences, that time won't mend."""
     if diagnosis.max_rhat is None or diagnosis.min_ess is None:
         return True

@@ -56,6 +56,7 @@ class Setting:
     scored_rows: int  # of the test rows
     distance_rows: int  # of the scored rows
     far_rows: int
+    budget: float | None  # None if the reference came fitted
     seed: int
     repeats: int
     views: list[View] = field(repr=False)

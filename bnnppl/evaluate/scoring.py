@@ -1,16 +1,21 @@
 """Scores of a prediction against test outcomes, gathered block by block."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from bnnppl import metrics
+from bnnppl.evaluate.holdout import Rows
 from bnnppl.metrics.calibration import LEVELS
-from bnnppl.posterior import Prediction
+from bnnppl.posterior import Posterior, Prediction
 
 Outcomes = dict[str, np.ndarray]
 
+_CDF_DRAWS = 256  # enough for coverage; a Student-t or Poisson distribution function costs a microsecond a value
 _PLOTTED_BINS = 10  # coarser than the score's, so that each point of the plot rests on more rows
 
 
@@ -20,16 +25,18 @@ class Scores(NamedTuple):
     calibration: tuple[np.ndarray, np.ndarray]  # probabilities, and how often the events with them happened
 
 
-def outcomes(prediction: Prediction, y: np.ndarray, are_counts: bool) -> Outcomes:
-    """What the scores need from one block of rows, less the rows whose targets are all NaN."""
-    found = {"y": y, "log_probs": prediction.log_prob(y)}
-    if prediction.is_classification:
-        found["probs"] = prediction.class_draws.mean((0, 1), dtype=float)
-    else:
-        found["mean"] = prediction.draws.mean((0, 1), dtype=float)
-        found["cdf"] = prediction.cdf(y)
+def outcomes(posterior: Posterior, block: Rows, prediction: Prediction, are_counts: bool) -> Outcomes:
+    """What the scores need from the rows of `block` that have a target. `prediction` may go on to further rows."""
+    y = block.y
+    draws = prediction.class_draws if prediction.is_classification else prediction.draws
+    padded = np.concatenate([y, np.full((draws.shape[2] - len(y), *y.shape[1:]), np.nan)])
+    found = {"y": y, "log_probs": prediction.log_prob(padded)[: len(y)]}
+    found["probs" if prediction.is_classification else "mean"] = draws[:, :, : len(y)].mean((0, 1), dtype=float)
+    if not prediction.is_classification:
+        cdf = _thinned(posterior).predict(block.x).cdf
+        found["cdf"] = cdf(y)
         # Just under y, not at y - 1: whole numbers may have a continuous likelihood.
-        found["below"] = prediction.cdf(y - 1e-6 * (1 + np.abs(y))) if are_counts else found["cdf"]
+        found["below"] = cdf(y - 1e-6 * (1 + np.abs(y))) if are_counts else found["cdf"]
     known = ~np.isnan(y).reshape(len(y), -1).all(1)
     return {name: values[known] for name, values in found.items()}
 
@@ -45,3 +52,9 @@ def score(blocks: Sequence[Outcomes]) -> Scores:
     columns["rmse"] = metrics.rmse(found["mean"], y)
     columns["calibration_error"] = metrics.coverage_error(found["cdf"], found["below"])
     return Scores(columns, found["log_probs"], (LEVELS, metrics.coverage(found["cdf"], LEVELS, found["below"])))
+
+
+def _thinned(posterior: Posterior) -> Posterior:
+    stride = math.ceil(math.prod(posterior.shape) / _CDF_DRAWS)
+    draws = jax.tree.map(lambda leaf: leaf[:, ::stride], posterior.predictor.draws)
+    return replace(posterior, predictor=replace(posterior.predictor, draws=draws))

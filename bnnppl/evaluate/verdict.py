@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bnnppl.evaluate.reference import longer_could_help
 from bnnppl.evaluate.results import Region, Result
-from bnnppl.posterior.diagnosis import MAX_RHAT
 
 if TYPE_CHECKING:
     from bnnppl.evaluate.comparison import Comparison
@@ -35,7 +35,7 @@ def judge(comparison: "Comparison") -> Verdict:
     order = [*ranks, *(name for name in comparison.names if name not in ranks)]
     methods = {name: sentences for name in order if (sentences := list(_about(name, comparison)))}
     if not comparison.converged:
-        return Verdict(*_unconverged(comparison.reference), methods)
+        return Verdict(*_unconverged(comparison.reference, comparison.setting.budget), methods)
     leaders, far_leaders = (_leaders(comparison.ranks(region)) for region in PLACES)
     details = []
     if len(ranks) > 1 and far_leaders and set(far_leaders) != set(leaders):
@@ -44,14 +44,14 @@ def judge(comparison: "Comparison") -> Verdict:
     return Verdict(_headline(leaders, comparison), details, methods)
 
 
-def _unconverged(reference: Result) -> tuple[str, list[str]]:
+def _unconverged(reference: Result, budget: float | None) -> tuple[str, list[str]]:
     diagnosis = reference.diagnosis
     headline = f"The {_called(reference)} has not converged, so nothing is ranked."
     details = list(diagnosis.problems)
     if not reference.posterior.is_mcmc:
         details.append("It is not a Markov chain, so nothing can show that it has found the posterior. Use NUTS.")
-    elif diagnosis.max_rhat is None or diagnosis.max_rhat > MAX_RHAT:
-        details.append("A larger budget may help.")
+    elif budget is not None and longer_could_help(diagnosis):
+        details.append(f"Its budget was {budget:g} seconds; a larger one may help.")
     return headline, [*details, "The test scores stand, but the distances are from a posterior that may be wrong."]
 
 
@@ -87,12 +87,12 @@ def _nearness(result: Result, reference: Result, is_classification: bool) -> str
     near = result.measured.regions["near"]
     if is_classification:
         agreement, moved = near.distances["agreement"], near.distances["total_variation"]
-        size = f"It picks the reference's class for {agreement:.1%} of the test rows (total variation {moved:.2g})"
+        size = f"It picks the reference's class for {agreement:.1%} of the test rows (total variation {moved:.4f})"
     else:
         error = near.distances["mean_error"]
         size = f"On the test rows its means are off by {error:.2f} of the reference's epistemic standard deviation"
     if near.gap.low > 0:
-        return f"{size}."
+        return f"Close to the reference. {size}." if near.gap.high < POOR * _scale(reference) else f"{size}."
     if near.gap.noise > POOR * _scale(reference):
         return f"{size}, but its draws are too few or too correlated to tell whether that is Monte Carlo error."
     everywhere = result.measured.regions["far"].gap.low == 0

@@ -44,7 +44,7 @@ def choose_views(
     """One view for each slice. With several outputs, the views show the first ones in turn."""
     outputs = reference.near.shape[2]
 
-    def choose(draws: np.ndarray, output: int) -> tuple[tuple[int, ...], str]:
+    def choose(draws: np.ndarray, output: int) -> tuple[tuple[Any, ...], str]:
         target = target_name if outputs == 1 else f"{target_name}[{output}]"
         if draws.ndim == 3:
             return (output,), target

@@ -68,10 +68,10 @@ def render(comparison: "Comparison") -> str:
 
 def _bands(comparison: "Comparison", result: "Result", colour: str) -> list[Panel]:
     ours, theirs = result.measured, comparison.reference.measured
-    panels = [
-        Panel("At the test rows" if view.seen is None else f"Along {view.x_label}", plots.bands(view, *pair, colour))
-        for view, *pair in zip(comparison.setting.views, ours.bands, theirs.bands, strict=True)
-    ]
+    panels = []
+    for view, band, reference_band in zip(comparison.setting.views, ours.bands, theirs.bands, strict=True):
+        caption = "At the test rows" if view.seen is None else f"Along {view.x_label}"
+        panels.append(Panel(caption, plots.bands(view, band, reference_band, colour)))
     spreads = ({name: region.spreads for name, region in side.regions.items()} for side in (ours, theirs))
     return [*panels, Panel("Doubt, input by input", plots.spreads(next(spreads), next(spreads), colour))]
 

@@ -60,7 +60,7 @@ def _panel(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # Matplotlib's fonts only measure the text
             figure = Figure(figsize=_SIZE)
-            axes = figure.add_axes((0.17, 0.16, 0.8, 0.78))
+            axes = figure.add_axes((0.17, 0.16, 0.78, 0.8))
             axes.locator_params(nbins=5)
             draw(axes, *args, **kwargs)
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

@@ -21,7 +21,8 @@ def render(comparison: "Comparison") -> RenderableType:
     """The verdict, then the scores and the distances."""
     verdict = comparison.findings
     parts: list[RenderableType] = [Text(plain(verdict.headline), "bold" if comparison.converged else "bold red")]
-    parts += [Text(plain(detail)) for detail in verdict.details]
+    bullet = "- " if len(verdict.details) > 1 else ""
+    parts += [Text(bullet + plain(detail)) for detail in verdict.details]
     for name, sentences in verdict.methods.items():
         parts += [Text(), Text.assemble((plain(name), "bold"), ": ", plain(" ".join(sentences), longest=1000))]
     for table in (tables.scores(comparison), tables.distances(comparison)):
@@ -40,8 +41,7 @@ def _grid(table: tables.Table) -> Table:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     grid.add_column("method", overflow="fold", max_width=_NAME_WIDTH)
     for heading in table.headings:
-        justify = "left" if heading == "status" else "right"
-        grid.add_column(heading.replace(" ", "\n"), justify=justify, no_wrap=True)
+        grid.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
     for name, cells in table.rows.items():
         grid.add_row(Text(plain(name)), *map(Text, cells))
     return grid
