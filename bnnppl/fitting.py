@@ -17,7 +17,7 @@ from bnnppl.methods import Method, Result, resolve
 from bnnppl.posterior import Posterior, Prediction
 from bnnppl.posterior.prior import prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Start, Traced, build_program, trace_model
-from bnnppl.program.rows import Inputs, as_inputs, as_targets, count, fingerprint
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
 from bnnppl.runner import Runner
 
 
@@ -47,6 +47,8 @@ def fit(
     """
     began = time.perf_counter()
     method = resolve(method)
+    x = in_order(x, init.columns if isinstance(init, Posterior) else None)
+    columns = column_names(x)
     x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
     y = as_targets(y, count(x))
     numerics = Numerics(np.dtype(dtype).name, method.exact_products)
@@ -82,6 +84,7 @@ def fit(
         x,
         observed,
         fingerprint(x, y),
+        columns,
         method,
         notes=(*notes, *result.notes),
         other_target=method.other_target,

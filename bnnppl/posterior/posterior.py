@@ -19,7 +19,7 @@ from bnnppl.posterior.prediction import Prediction
 from bnnppl.posterior.predictors import Predictor, SiteDraws
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
 from bnnppl.program.observation import is_categorical
-from bnnppl.program.rows import Inputs, as_inputs, as_targets, count, fingerprint, take
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order, take
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -40,6 +40,7 @@ class Posterior:
     x: Inputs | None = None  # the fitted rows
     y: np.ndarray | None = None  # NaN where the model masks it
     data_fingerprint: str | None = None
+    columns: tuple[Any, ...] | None = None  # of a fitted DataFrame; later ones are matched by name
     method: "Method | None" = None
     is_mcmc: bool = True
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # the sampler's, (chain, draw), by ArviZ's names
@@ -70,7 +71,7 @@ class Posterior:
         posterior = cls(model, SiteDraws(draws, dict(params or {})), None, stats=stats, findings=findings)
         if x is None:
             return posterior
-        x = as_inputs(x)
+        posterior, x = replace(posterior, columns=column_names(x)), as_inputs(x)
         y = None if y is None else as_targets(y, count(x))
         return replace(posterior._on(x, y), x=x, y=y, data_fingerprint=None if y is None else fingerprint(x, y))
 
@@ -108,13 +109,14 @@ class Posterior:
         index = range(math.prod(self.shape))[draw]
 
         def apply(x: Any) -> jax.Array:
+            x = in_order(x, self.columns)
+            x = x if isinstance(x, dict | jax.Array) else np.asarray(x)
             with jax.ensure_compile_time_eval():
                 posterior = self if self.traced else self._on(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), x))
             traced = posterior.traced
             assert traced is not None
             model = traced.model
             with model.numerics.applied():
-                x = jax.tree.map(jnp.asarray, x if isinstance(x, dict | jax.Array) else np.asarray(x))
                 model.check_inputs(x)
                 x = traced.scaling.scale_inputs(x)
                 distribution = posterior.predictor.select(index).run(
@@ -127,7 +129,8 @@ class Posterior:
         return apply
 
     def predict(self, x: Any) -> Prediction:
-        x = as_inputs(x)
+        """The predictive distribution at new inputs."""
+        x = as_inputs(in_order(x, self.columns))
         posterior = self if self.traced else self._on(x)
         assert posterior.traced is not None
         if (latents := posterior.traced.model.row_latents) and self.x is not None and not _same(x, self.x):
@@ -144,7 +147,7 @@ class Posterior:
 
     def diagnose(self, x: Any = None) -> Diagnosis:
         """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
-        return self._diagnosis if x is None else self._diagnose(as_inputs(x))
+        return self._diagnosis if x is None else self._diagnose(as_inputs(in_order(x, self.columns)))
 
     def to_arviz(self, log_likelihood: bool | None = None) -> "DataTree":
         """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.

@@ -23,6 +23,20 @@ def as_inputs(x: Any) -> Inputs:
     return inputs
 
 
+def column_names(x: Any) -> tuple[Any, ...] | None:
+    return tuple(x.columns) if hasattr(x, "columns") else None
+
+
+def in_order(x: Any, columns: tuple[Any, ...] | None, label: str = "x") -> Any:
+    """A DataFrame with its columns in the fitted order. Anything without column names is taken as it is."""
+    given = column_names(x)
+    if given is None or columns is None or given == columns:
+        return x
+    if set(given) != set(columns) or len(set(columns)) < max(len(columns), len(given)):
+        raise DataError(f"{label} has the columns {list(given)}, but the fitted rows have {list(columns)}.")
+    return x[list(columns)]
+
+
 def as_targets(y: Any, rows: int | None = None) -> np.ndarray:
     """`y` as a NumPy array. It may hold NaN: only the model knows whether those entries are masked."""
     if y is None:

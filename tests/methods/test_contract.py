@@ -64,7 +64,7 @@ def test_the_seed_fixes_the_draws_and_a_second_fit_compiles_nothing(posterior):
     draws = posterior.predict(X_TEST).draws
     with compilations() as seen:
         again = bp.fit(posterior.model, X, Y, posterior.method).predict(X_TEST).draws
-        other = bp.fit(posterior.model, X[:-3], Y[:-3], posterior.method, seed=1).predict(X_TEST).draws
+        other = bp.fit(posterior.model, *wave_data(seed=2), posterior.method, seed=1).predict(X_TEST).draws
     np.testing.assert_array_equal(again, draws)
     assert not np.allclose(other, draws)
     assert seen == []
@@ -82,6 +82,13 @@ def test_it_is_diagnosed(posterior):
     assert diagnosis.checks
     assert (diagnosis.max_rhat is not None) == posterior.is_mcmc
     assert diagnosis.status != ("approximate" if posterior.is_mcmc else "converged")
+
+
+def test_a_few_more_rows_compile_nothing():
+    bp.fit(network, X[:-3], Y[:-3], brief("nuts"))
+    with compilations() as seen:
+        bp.fit(network, X, Y, brief("nuts"))
+    assert seen == []
 
 
 def test_the_compilation_counter_counts():
@@ -130,7 +137,7 @@ def test_a_fit_starts_from_given_values_or_from_another_fit():
 def test_standardisation_is_kept_from_the_fit_that_is_started_from():
     model = bp.nn.mlp(hidden=(4,))
     first = bp.fit(model, X, 100 + Y, Stay())
-    second = bp.fit(model, X[:20] + 3, 50 * Y[:20], Stay(), init=first)
+    second = bp.fit(model, X[:20] + 3, 101 + 2 * Y[:20], Stay(), init=first)
     np.testing.assert_allclose(second.predict(X_TEST).draws, first.predict(X_TEST).draws, rtol=1e-6)
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -141,6 +142,15 @@ def test_wrong_shapes_are_named():
     with pytest.raises(bp.DataError, match=r"y has shape \(37, 3\)"):
         posterior.predict(X).log_prob(X)
     np.testing.assert_array_equal(posterior.predict(X).log_prob(Y[:, None]), posterior.predict(X).log_prob(Y))
+
+
+def test_data_frames_are_matched_by_column_name():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    posterior = bp.Posterior.from_samples(linear, {"w": W[..., 0]}, frame)
+    np.testing.assert_allclose(posterior.predict(frame[list("cab")]).draws, F[..., 0], atol=1e-5)
+    np.testing.assert_allclose(posterior.function(0)(frame[list("cab")]), F[0, 0, :, 0], atol=1e-5)
+    with pytest.raises(bp.DataError, match=r"\['a', 'b', 'd'\]"):
+        posterior.predict(frame.rename(columns={"c": "d"}))
 
 
 def test_a_model_that_changed_since_its_fit_is_refused():
