@@ -26,6 +26,7 @@ class Geometry(NamedTuple):
     scale: jax.Array  # M^(-1/2)
     direction: jax.Array  # the stiffest: H's top eigenvector
     curvature: jax.Array  # its eigenvalue
+    peak_curvature: jax.Array  # the highest single reading of that, slowly forgotten
     stiff_noise: jax.Array  # the variance of the batch gradient along it, over M
     noise: jax.Array  # the same for each weight
 
@@ -37,7 +38,7 @@ def first_geometry(spread: np.ndarray, mass: Mass, program: Program, rng: np.ran
         for site in program.sites.values():
             scale[site.span] = scale[site.span].min(initial=np.inf)
     direction = rng.standard_normal(len(spread))
-    return Geometry(scale, direction / np.linalg.norm(direction), np.ones(()), np.zeros(()), 0 * spread)  # type: ignore[arg-type]
+    return Geometry(scale, direction / np.linalg.norm(direction), np.ones(()), np.ones(()), np.zeros(()), 0 * spread)  # type: ignore[arg-type]
 
 
 def site_means(program: Program, values: jax.Array) -> dict[str, jax.Array]:
@@ -76,10 +77,13 @@ def probe(
     turned = (1 - _DIRECTION_RATE) * direction + _DIRECTION_RATE * pull
     turned /= jnp.linalg.norm(turned)
     new_curvature = jnp.maximum(curvature * jnp.sqrt(_growth((length / curvature) ** 2, rate)), _MAX_SCALE**-2)
+    peak = geometry.peak_curvature
+    new_peak = jnp.clip(jnp.nan_to_num(length), peak * (1 - rate / 4), _MAX_GROWTH * jnp.maximum(peak, curvature))
     return geometry._replace(
         scale=jnp.where(of_mass, new_scale, scale),
         direction=jnp.where(of_mass, direction, keep_if_finite(turned.sum(), turned, direction)),
         curvature=jnp.where(of_mass, curvature, new_curvature),
+        peak_curvature=jnp.where(of_mass, peak, new_peak),
     )
 
 

@@ -14,12 +14,17 @@ from bnnppl.methods.sgmcmc.tuning import Plan, Tuning, effective_noise, tune
 from bnnppl.program import Program
 from bnnppl.runner import Tick
 
+# In thermal speeds. A found step may be unstable somewhere that warm-up never went; slowing the chain lets it out.
+_SPEED_LIMIT = 10.0
+_RESTART_SPEED = 2.0
+
 
 class State(NamedTuple):
     particle: Particle
     tuning: Tuning
     iteration: jax.Array
     undone: jax.Array  # steps that were not finite: (in warm-up, since)
+    divergences: jax.Array  # steps since warm-up that met the speed limit
     seed: jax.Array  # of the batches on which temperatures are read
 
 
@@ -33,11 +38,12 @@ class Langevin:
 
     def start(self, program: Program, weights: np.ndarray, spread: np.ndarray, rng: np.random.Generator) -> State:
         """One chain at rest, as NumPy arrays."""
-        step_size = 0.0 if self.plan.steps else self.plan.step_size
+        step_size, friction, caution = np.array([0 if self.plan.steps else self.plan.step_size, self.plan.friction, 1])
         geometry = first_geometry(spread, self.plan.mass, program, rng)
-        tuning = Tuning(geometry, *np.array([step_size, self.plan.friction, 1.0]), weights, spread)
-        particle = Particle(weights, 0 * weights, 0 * weights)  # type: ignore[arg-type]
-        return State(particle, tuning, np.int32(0), np.zeros(2, np.int32), rng.integers(2**32, dtype=np.uint32))  # type: ignore[arg-type]
+        rest, none = np.zeros_like(weights), np.zeros((), np.int32)
+        tuning = Tuning(geometry, step_size, friction, caution, weights, spread)  # type: ignore[arg-type]
+        seed = rng.integers(2**32, dtype=np.uint32)
+        return State(Particle(weights, rest, rest), tuning, none, np.stack([none, none]), none, seed)  # type: ignore[arg-type]
 
     def dynamics(self, program: Program, state: State) -> Dynamics:
         """The coefficients of the next step. Sampling began at `state.iteration == plan.steps`."""
@@ -59,7 +65,13 @@ class Langevin:
                 lambda: (tuning, particle),
             )
         undone = state.undone + (jnp.stack([warming, ~warming]) & ~is_finite)
-        return State(particle, tuning, state.iteration + 1, undone, state.seed)
+        divergences = state.divergences
+        if self.plan.step_size is None:
+            speed = jnp.abs(particle.momentum).max() / program.temperature**0.5
+            diverged = ~warming & (speed > _SPEED_LIMIT)
+            particle = particle._replace(momentum=particle.momentum * jnp.where(diverged, _RESTART_SPEED / speed, 1))
+            divergences += diverged
+        return State(particle, tuning, state.iteration + 1, undone, divergences, state.seed)
 
     def record(self, program: Program, state: State) -> dict[str, Any]:
         # The runner's next batch would not do: within an epoch it depends on those that moved the weights here.

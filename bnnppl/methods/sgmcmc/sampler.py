@@ -21,7 +21,7 @@ from bnnppl.runner import Runner
 GradientNoise = Literal["zero", "diagonal"]
 
 _DRAWS = 250
-_UNDONE_SHARE = 0.01  # more undone steps than this bias the draws
+_FAILED_SHARE = 0.01  # more undone or divergent steps than this bias the draws
 _BLOWN_UP = 1e4  # times the target temperature
 
 
@@ -73,30 +73,32 @@ class StochasticGradient(Sampler):
         return Chains(kernel, states, self.thin or steps // _DRAWS, batch_size)
 
     def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
-        in_warmup, since = chains.states.undone.T
-        shares = since / (stats["step_size"].shape[1] * chains.thin)
-        remedy = "Try a smaller `step_size`" + (
-            ", or None to have it found." if self.step_size else ", or scale the data."
-        )
-        if shares.max() > 0.5 or hottest(program, stats) > _BLOWN_UP:
-            raise InferenceError(f"{self.name} blew up at the step size {stats['step_size'].max():.3g}. {remedy}")
+        steps, step_size = stats["step_size"].shape[1] * chains.thin, float(stats["step_size"].mean())
+        (undone_in_warmup, undone), diverged = chains.states.undone.T, chains.states.divergences
+        remedy = f"Try a `step_size` below {step_size:.3g}" + ", or None to have it found" * bool(self.step_size)
+        if undone.max() > steps / 2 or hottest(program, stats) > _BLOWN_UP:
+            raise InferenceError(f"{self.name} blew up. {remedy}.")
 
         temperatures = judge_temperatures(program, stats)
+        faults, warnings = list(temperatures.faults), list[str]()
+        for counts, what in (
+            (undone, "were not finite and were undone"),
+            (diverged, "diverged and were reined in, as happens where a learned scale comes near zero"),
+        ):
+            if share := counts.mean() / steps:
+                found = faults if share > _FAILED_SHARE else warnings
+                found.append(f"{counts.sum()} steps ({100 * share:.2g}%) {what}. {remedy}.")
         checks = {
-            "step size": float(stats["step_size"].mean()),
+            "step size": step_size,
             "batch size": str(chains.batch_size or int(program.rows)),
             "steps per draw": str(chains.thin),
-            "non-finite steps": int(since.sum()),
-            "non-finite steps in warm-up": int(in_warmup.sum()),
+            "divergences": int(diverged.sum()),
+            "non-finite steps": int(undone.sum()),
+            "non-finite steps in warm-up": int(undone_in_warmup.sum()),
             **temperatures.checks,
         }
-        undone = (f"{since.sum()} steps ({shares.mean():.2%}) were not finite and were undone. {remedy}",)
-        hints = (
-            "A larger `batch_size` allows longer steps, and a larger `thin` gives a longer run in the same memory.",
-        )
-        if shares.mean() > _UNDONE_SHARE:
-            return Findings(checks, undone + temperatures.faults, hints=hints)
-        return Findings(checks, temperatures.faults, undone if since.any() else (), hints)
+        hint = "A larger `batch_size` allows longer steps, and a larger `thin` gives a longer run in the same memory."
+        return Findings(checks, tuple(faults), tuple(warnings), (hint,))
 
 
 def _default_steps(size: int, rows: int, batch_size: int) -> int:

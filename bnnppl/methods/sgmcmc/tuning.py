@@ -18,11 +18,13 @@ from bnnppl.runner import Tick
 
 MIN_WARMUP = 400
 
-_MAX_FREQUENCY = 0.5  # ω in the stiffest direction; the integrator is stable up to √(4 - 2a)
+_MAX_FREQUENCY = 0.3  # ω in the stiffest direction; the integrator is stable up to √(4 - 2a)
+_PEAK_FREQUENCY = 0.6  # the same at the stiffest place visited, such as the neck of a funnel
 _MAX_HEAT = 0.15  # the share that gradient noise may add to the temperature
 _STILL_STEPS = 60  # at the start, which only measure
 _PROBE_EVERY = 5
 _DESCENT = 0.25  # the share of warm-up that ignores gradient noise
+_DESCENT_FREQUENCY = 0.5
 _DESCENT_FRICTION = 0.1
 _ACCELERATION = 1.3
 _COOLED = 0.6  # the share of warm-up by which the heat allowed has fallen to `_MAX_HEAT`
@@ -74,13 +76,11 @@ def tune(
     if plan.batches > 1:
         geometry = observe_noise(geometry, after.gradient - before.gradient, is_finite * rate / _PROBE_EVERY)
 
-    stable = _MAX_FREQUENCY / jnp.sqrt(geometry.curvature)
     heat = _MAX_HEAT * _FIRST_HEAT ** jnp.maximum((_COOLED - progress) / (_COOLED - _DESCENT), 0)
-    accurate = jnp.minimum(stable, _quiet_step(geometry, plan, heat * program.temperature))
+    accurate = jnp.minimum(_stable_step(geometry), _quiet_step(geometry, plan, heat * program.temperature))
+    quick = _DESCENT_FREQUENCY / jnp.sqrt(geometry.curvature) * (iteration >= _STILL_STEPS)
     caution = jnp.clip(tuning.caution * jnp.where(is_finite, 1.002, 0.8), 0.01, 1)
-    step_size = jnp.where(
-        descending, caution * stable * (iteration >= _STILL_STEPS), plan.step_size or caution * accurate
-    )
+    step_size = jnp.where(descending, caution * quick, plan.step_size or caution * accurate)
     friction = jnp.where(descending, max(plan.friction, _DESCENT_FRICTION), plan.friction)
     centre = tuning.centre + rate / _PROBE_EVERY * (after.weights - tuning.centre)
     tuning = Tuning(geometry, step_size, friction, caution, centre, tuning.spread)
@@ -98,6 +98,10 @@ def effective_noise(geometry: Geometry, step_size: jax.Array, friction: jax.Arra
     swinging = 1 - jnp.sinc(frequency * batches / (2 * math.pi)) ** 2
     relaxations = frequency**2 * batches / friction
     return geometry.noise * jnp.minimum(swinging, relaxations / (3 + relaxations))
+
+
+def _stable_step(geometry: Geometry) -> jax.Array:
+    return jnp.sqrt(jnp.minimum(_MAX_FREQUENCY**2 / geometry.curvature, _PEAK_FREQUENCY**2 / geometry.peak_curvature))
 
 
 def _quiet_step(geometry: Geometry, plan: Plan, excess: jax.Array) -> jax.Array:

@@ -64,6 +64,13 @@ def test_a_batch_larger_than_three_rows_uses_them_all():
     assert posterior.diagnose().checks["batch size"] == "3"
 
 
+def test_a_network_on_three_rows_survives_the_funnel_in_its_noise():
+    x, y = correlated(rows=3)
+    noise = bp.fit(bp.nn.mlp((20,)), x, y, "sghmc").samples["noise"]
+    assert noise.max() < 6  # its prior is HalfNormal(1)
+    assert np.quantile(noise, 0.05) < 0.3 < np.median(noise) < 1.2
+
+
 def test_a_large_step_has_the_discretised_variances_and_is_reported_hot():
     step, friction, temperature = 0.6, 0.3, 0.5
     x, y = np.diag([0.1, 1.0, 1.3]), np.zeros(3)
@@ -122,7 +129,7 @@ def test_steps_that_are_not_finite_are_undone_counted_and_shrink_the_step():
     assert posterior.samples["w"].max() < 1
     assert diagnosis.checks["non-finite steps"] > 0
     assert diagnosis.checks["non-finite steps in warm-up"] > 0
-    assert diagnosis.checks["step size"] < 0.25  # it is 0.5 without the wall
+    assert diagnosis.checks["step size"] < 0.2  # it is 0.3 without the wall
     assert any("undone" in problem for problem in diagnosis.problems)
 
 
