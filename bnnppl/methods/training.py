@@ -1,0 +1,229 @@
+"""The optimisation loop of every method that trains rather than samples.
+
+Steps run in rounds of compiled code. Between rounds the host reads the losses: when they level off it cuts the step
+size, and it stops when a cut no longer helps. Adaptive optimisers jitter about an optimum, so the result is the mean
+of the last iterates (Polyak and Juditsky, 1992).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bnnppl.errors import InferenceError
+from bnnppl.posterior import Findings
+from bnnppl.program import Program
+from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.runner import Runner, Tick, keep_if_finite
+from bnnppl.runner.progress import progress_bar
+
+Schedule = Callable[[jax.Array], jax.Array]
+
+MAX_STEPS = 100_000  # of a run that is to stop by itself
+_ROUND = 250  # steps
+_CUT = 0.3  # what a cut multiplies the step size by
+_LEAST_CUTS = 3
+_TOLERANCE = 1e-3  # a gain of fewer nats a row than this is none
+_STEADY_SHARE = 0.6  # of a run of given length; the rest has its cuts spread over it
+_FAILED_SHARE = 0.05  # more steps undone than this bias the result
+
+
+class Objective(Protocol):
+    """What to minimise, and how: a pytree, so that runs which differ only in its arrays share compiled code."""
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        """From gradients to the uphill direction, with no step size. Its state may be started afresh between rounds."""
+
+    def gradient(self, program: Program, parameters: Any, tick: Tick) -> tuple[jax.Array, Any]:
+        """The loss, in nats over all the data, and what to hand to the optimiser. `tick.index` counts all steps."""
+
+    def strides(self, parameters: Any, decay: jax.Array) -> Any:
+        """Each parameter's multiple of the step size, once cuts have brought `decay` down from 1. Often `decay`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """One member's result."""
+
+    parameters: Any
+    losses: np.ndarray  # of each step; NaN where it was undone
+    levelled_off: bool
+
+    def findings(self, name: str) -> Findings:
+        """How the optimisation of the objective called `name` went."""
+        steps, undone = len(self.losses), int(np.isnan(self.losses).sum())
+        faults, warnings = [], []
+        if not self.levelled_off:
+            faults.append(
+                f"The {name} had not levelled off after {steps} steps. Run longer with `steps=`, or standardise the data."
+            )
+        if undone:
+            (faults if undone > _FAILED_SHARE * steps else warnings).append(
+                f"{undone} of {steps} steps were not finite and were undone. Try a smaller `step_size`, and look for "
+                "a log, root or exp of unscaled values."
+            )
+        return Findings({"steps": steps, "steps undone": undone}, tuple(faults), tuple(warnings))
+
+
+def default_batch_size(program: Program, wanted: int | None, default: int = 128) -> int | None:
+    """The user's batch size, or else `default`; None, for all the rows, if they are few or cannot be separated."""
+    rows = int(program.rows)
+    if wanted is not None:
+        return wanted if wanted < rows else None
+    return None if program.model.coupling or rows <= 2 * default else default
+
+
+def train(
+    program: Program,
+    runner: Runner,
+    objective: Objective,
+    starts: list[Any],
+    *,
+    step_size: float | Schedule,
+    steps: int | None = None,
+    warmup: int = 0,
+    batch_size: int | None = None,
+) -> list[Trained]:
+    """Minimise `objective` from each of `starts`, on all cores, each member stopping in its own time.
+
+    Args:
+        step_size: A number, which is cut as the loss levels off; or a function of the step, which is followed as it is.
+        steps: How many to take. None stops when the loss has levelled off, or after `MAX_STEPS`.
+        warmup: The steps during which the objective still changes, so that the loss is not judged.
+    """
+    if callable(step_size) and steps is None:
+        raise ValueError("A schedule of step sizes needs `steps`, the length of the run.")
+    kernel = _Descent(step_size if callable(step_size) else None)
+    rate = np.asarray(1.0 if callable(step_size) else step_size, float)
+    memory = jax.device_get(_fresh_memory(objective, starts[0]))
+    members = [_Member(start, memory, int(program.rows), warmup, steps, not callable(step_size)) for start in starts]
+    limit, done = steps or warmup + MAX_STEPS, 0
+    rounds = replace(runner, seed=int(runner.rng().integers(2**63)), progress=False)
+    with progress_bar(f"{runner.label} training".strip(), steps, runner.progress) as report:  # type: ignore[arg-type]
+        while done < limit and (active := [member for member in members if not member.has_stopped]):
+            length = min(_ROUND, -(-limit // 20), limit - done)
+            states = [member.state(objective, rate, done) for member in active]
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+            ends, losses = rounds.run(program, kernel, stacked, length, phase="", thin=1, batch_size=batch_size)
+            for i, member in enumerate(active):
+                member.review(jax.tree.map(lambda leaf, i=i: leaf[i], ends), losses[i], memory)
+            done += length
+            report(length)
+    return [member.result() for member in members]
+
+
+class _State(NamedTuple):
+    objective: Objective
+    step_size: Any
+    decay: Any
+    first_step: Any  # of this round
+    parameters: Any
+    memory: Any  # the optimiser's
+    mean: Any  # of the parameters over this round
+    loss: Any
+
+
+@dataclass(frozen=True)
+class _Descent:
+    schedule: Schedule | None
+
+    def step(self, program: Program, state: _State, tick: Tick) -> _State:
+        objective, step = state.objective, state.first_step + tick.index
+        loss, gradient = objective.gradient(program, state.parameters, replace(tick, index=step))
+        direction, memory = objective.optimizer.update(gradient, state.memory, state.parameters)
+        step_size = state.step_size if self.schedule is None else self.schedule(step)
+        strides = jax.tree.broadcast(objective.strides(state.parameters, state.decay), state.parameters)
+        parameters = jax.tree.map(lambda p, s, d: p - step_size * s * d, state.parameters, strides, direction)
+        test = loss + sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient))
+        parameters, memory = keep_if_finite(test, (parameters, memory), (state.parameters, state.memory))
+        mean = jax.tree.map(lambda m, p: m + (p - m) / (tick.index + 1), state.mean, parameters)
+        loss = jnp.where(jnp.isfinite(test), loss, jnp.nan)
+        return state._replace(parameters=parameters, memory=memory, mean=mean, loss=loss)
+
+    def record(self, program: Program, state: _State) -> jax.Array:
+        return state.loss
+
+
+@partial(jax.jit, compiler_options=QUICK_COMPILE)
+def _fresh_memory(objective: Objective, parameters: Any) -> Any:
+    return objective.optimizer.init(parameters)
+
+
+@dataclass
+class _Member:
+    """One run as the host sees it. A stage is the rounds between two cuts of the step size."""
+
+    parameters: Any
+    memory: Any
+    rows: int
+    warmup: int
+    steps: int | None
+    may_cut: bool
+    cuts: int = 0
+    losses: list[np.ndarray] = field(default_factory=list)
+    stage: list[float] = field(default_factory=list)  # the mean loss of each round
+    last_level: float = np.inf  # where the loss levelled off in the stage before
+    mean: Any = None  # of the parameters over the last `averaged` rounds
+    averaged: int = 0
+    levelled_off: bool = False
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.levelled_off and self.steps is None
+
+    def state(self, objective: Objective, step_size: np.ndarray, done: int) -> _State:
+        decay, loss = np.asarray(_CUT**self.cuts), np.zeros(())
+        return _State(objective, step_size, decay, np.int32(done), self.parameters, self.memory, self.parameters, loss)
+
+    def review(self, end: _State, losses: np.ndarray, fresh_memory: Any) -> None:
+        """Take in a round, and decide how the next one goes."""
+        self.losses.append(losses)
+        finite, done = losses[np.isfinite(losses)].astype(float), sum(map(len, self.losses))
+        if not len(finite) and self.mean is None:
+            raise InferenceError(
+                "The objective or its gradient is not finite at the start. Check that scales are positive, and look "
+                "for a log, root or exp of unscaled values; or give a valid start with `init=`."
+            )
+        if 2 * len(finite) < len(losses):  # stuck where nothing is finite: go back a round, with smaller steps
+            self.mean = self.parameters
+            self._cut(fresh_memory)
+            return
+        # Gradients from far up the slope would hold an adaptive optimiser back long after they have shrunk.
+        is_steep = np.subtract(*(np.median(half) for half in np.array_split(np.tile(finite, 2), 4)[:2])) > self.rows
+        self.parameters, self.memory = end.parameters, fresh_memory if is_steep else end.memory
+        if done > self.warmup:
+            self.stage.append(float(finite.mean()))
+        is_level = self._judge()
+        self.averaged = self.averaged + 1 if is_level or self.levelled_off else 1
+        earlier = self.mean if self.averaged > 1 else end.mean
+        self.mean = jax.tree.map(lambda old, new: old + (new - old) / self.averaged, earlier, end.mean)
+        if self.may_cut and not self.levelled_off and (is_level or self.cuts < self._cuts_due(done)):
+            self._cut(fresh_memory)
+
+    def result(self) -> Trained:
+        return Trained(self.mean, np.concatenate(self.losses), self.levelled_off)
+
+    def _judge(self) -> bool:
+        """Whether the last third of this stage was no better than the third before it."""
+        span, tolerance = max(2, len(self.stage) // 3), _TOLERANCE * max(self.rows, 100)
+        if len(self.stage) < 2 * span:
+            return False
+        before, level = np.mean(self.stage[-2 * span : -span]), float(np.mean(self.stage[-span:]))
+        if before - level > tolerance:
+            return False
+        cuts_are_spent = self.cuts >= _LEAST_CUTS and self.last_level - level <= tolerance
+        self.levelled_off |= cuts_are_spent or not self.may_cut
+        self.last_level = level
+        return True
+
+    def _cuts_due(self, done: int) -> float:
+        return 0 if self.steps is None else _LEAST_CUTS * (done / self.steps - _STEADY_SHARE) / (1 - _STEADY_SHARE)
+
+    def _cut(self, fresh_memory: Any) -> None:
+        self.cuts, self.stage, self.memory, self.averaged = self.cuts + 1, [], fresh_memory, 0
