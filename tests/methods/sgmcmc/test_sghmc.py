@@ -3,6 +3,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from scipy.stats import multivariate_normal
 
 import bnnppl as bp
 
@@ -64,11 +65,23 @@ def test_a_batch_larger_than_three_rows_uses_them_all():
     assert posterior.diagnose().checks["batch size"] == "3"
 
 
-def test_a_network_on_three_rows_survives_the_funnel_in_its_noise():
+def test_three_rows_give_the_right_noise_despite_its_funnel():
+    def model(x, y=None):
+        linear(x, y, noise=numpyro.sample("noise", dist.HalfNormal(1)))
+
     x, y = correlated(rows=3)
-    noise = bp.fit(bp.nn.mlp((20,)), x, y, "sghmc").samples["noise"]
-    assert noise.max() < 6  # its prior is HalfNormal(1)
-    assert np.quantile(noise, 0.05) < 0.3 < np.median(noise) < 1.2
+    grid = np.linspace(0.001, 6, 3000)
+    evidence = [multivariate_normal.pdf(y, cov=x @ x.T + noise**2 * np.eye(3)) for noise in grid]
+    cdf = np.cumsum(evidence * np.exp(-(grid**2) / 2))
+    levels = [0.1, 0.5, 0.9]
+    quantiles = np.quantile(bp.fit(model, x, y, "sghmc").samples["noise"], levels)
+    np.testing.assert_allclose(np.interp(quantiles, grid, cdf / cdf[-1]), levels, atol=0.07)
+
+
+def test_a_network_on_three_rows_does_not_run_hot():
+    posterior = bp.fit(bp.nn.mlp(), *correlated(rows=3), "sghmc")
+    assert posterior.samples["noise"].max() < 5  # its prior is HalfNormal(1)
+    assert not any("run hot" in problem for problem in posterior.diagnose().problems)
 
 
 def test_a_large_step_has_the_discretised_variances_and_is_reported_hot():
