@@ -1,6 +1,6 @@
 """Compare two approximations with NUTS on a curve with a gap in its data, and write report.html.
 
-In the gap and beyond the ends the posterior is unsure of the curve. See which method keeps that doubt.
+The bands in the report show whether each method follows the curve, and keeps the doubt in the gap and beyond the ends.
 """
 
 import numpy as np

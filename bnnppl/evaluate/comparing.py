@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, count
 from numbers import Integral
 from typing import Any
@@ -74,11 +75,12 @@ def compare(
         _check_fitted_rows(name, contender, train, has_test=test is not None)
     far_rows = len(train.y) if data.model.coupling else FAR_ROWS
     far = far_inputs(train.x, far_rows, seed) if far is None else inputs_like(far, x, "far")
-    columns = name_columns(train.x, getattr(x, "columns", None) if feature_names is None else feature_names)
+    columns = name_columns(train.x, rows.column_names(x) if feature_names is None else feature_names)
     target_name = str(target_name or getattr(y, "name", None) or "y")
 
     def run(method: Method, seed: int, params: Any = None) -> Posterior:
-        return fit(model, train.x, train.y, method, seed=seed, progress=progress, dtype=dtype, params=params)
+        posterior = fit(model, train.x, train.y, method, seed=seed, progress=progress, dtype=dtype, params=params)
+        return replace(posterior, columns=rows.column_names(x))
 
     if isinstance(standard, Posterior):
         truth, diagnosis = standard, _diagnose(standard, train)

@@ -49,10 +49,7 @@ def split(function: Callable[..., Any], x: Any, y: Any, test: Any, dtype: str, s
 
 def inputs_like(new: Any, x: Any, argument: str) -> Inputs:
     """`new` as inputs, once it is seen to have the columns of `x`: a mistake should not have to wait for the fits."""
-    if hasattr(new, "columns") and hasattr(x, "columns") and list(new.columns) != list(x.columns):
-        if set(new.columns) != set(x.columns) or not x.columns.is_unique:
-            raise DataError(f"{argument} has the columns {list(new.columns)}, but x has {list(x.columns)}.")
-        new = new[x.columns]
+    new = rows.in_order(new, rows.column_names(x), argument)
     with _blaming(argument):
         inputs = rows.as_inputs(new)
     if (found := _row_shapes(inputs)) != (wanted := _row_shapes(rows.as_inputs(x))):

@@ -90,7 +90,7 @@ def _nearness(result: Result, reference: Result, is_classification: bool) -> str
         size = f"It picks the reference's class for {agreement:.1%} of the test rows (total variation {moved:.4f})"
     else:
         error = near.distances["mean_error"]
-        size = f"On the test rows its means are off by {error:.2f} of the reference's epistemic standard deviation"
+        size = f"On the test rows its means are off by {error:.2f} times the reference's epistemic standard deviation"
     if near.gap.low > 0:
         return f"Close to the reference. {size}." if near.gap.high < POOR * _scale(reference) else f"{size}."
     if near.gap.noise > POOR * _scale(reference):

@@ -112,7 +112,7 @@ def _diagnostics(fit: "Result") -> list[Panel]:
             Panel("Effective sample size", plots.distributions(diagnosis.ess, "ESS")),
         ]
     if objective is not None and np.size(objective):
-        return [Panel("The objective while fitting", plots.traces(np.atleast_2d(objective), ("record", "objective")))]
+        return [Panel("The objective while fitting", plots.traces(np.atleast_2d(objective), ("step", "objective")))]
     return []
 
 

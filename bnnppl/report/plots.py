@@ -101,7 +101,7 @@ def spreads(axes: Axes, ours: Mapping[str, np.ndarray], reference: Mapping[str, 
     axes.set(xlim=(low, high), ylim=(low, high))
     _logarithmic(axes, "x")
     _logarithmic(axes, "y")
-    axes.legend(loc="upper left", reverse=True, handletextpad=0.1, borderaxespad=0.1)
+    axes.legend(loc="best", reverse=True, handletextpad=0.1, borderaxespad=0.1)
     _label(axes, "the reference's epistemic std", "this method's")
 
 
@@ -163,7 +163,7 @@ def distributions(axes: Axes, groups: Mapping[str, np.ndarray], label: str) -> N
         if (finite := values[np.isfinite(values)]).size:
             axes.plot(np.quantile(finite, shares), shares, color=REGION_COLOURS[name], label=name)
     if axes.lines:
-        axes.legend(loc="lower right")
+        axes.legend(loc="best")
     _label(axes, label, "cumulative share")
 
 

@@ -12,6 +12,7 @@ import bnnppl as bp
 from bnnppl.evaluate.holdout import split
 
 X = np.random.default_rng(0).normal(size=(200, 2))
+BRIEF = bp.HMC(chains=1, warmup=20, draws=20)
 WEIGHTS = np.array([[1.0, -0.5, 0.0], [0.3, 0.8, -1.0]])
 
 
@@ -95,7 +96,9 @@ def test_a_fifth_is_held_out_but_never_the_only_row_of_a_class():
 def test_data_frames_name_the_plots_and_test_columns_are_matched_by_name(conjugate):
     x, test_x = (pd.DataFrame(rows, columns=list("abcd")) for rows in (conjugate.x, conjugate.test[0]))
     y, test = pd.Series(conjugate.y, name="yield"), (test_x[list("dcba")], conjugate.test[1])
-    comparison = bp.compare(conjugate.model, x, y, test=test, reference=conjugate.posterior(0), methods=[])
+    comparison = bp.compare(conjugate.model, x, y, test=test, reference=conjugate.posterior(0), methods=[BRIEF])
+    fitted = comparison.posteriors["hmc"]
+    np.testing.assert_array_equal(fitted.predict(test[0]).mean, fitted.predict(test_x).mean)
     expected = np.sqrt(np.mean((test_x @ conjugate.mean - test[1]) ** 2))
     assert comparison.table.at["reference", "rmse"] == pytest.approx(expected, rel=0.01)
     view, band = comparison.setting.views[0], comparison.reference.measured.bands[0]
@@ -112,7 +115,7 @@ def test_every_method_is_fitted_at_the_references_param_values(conjugate):
     def given(offset):
         return bp.Posterior.from_samples(model, conjugate.posterior(0).samples, params={"offset": np.float32(offset)})
 
-    methods = {"hmc": bp.HMC(chains=1, warmup=20, draws=20), "elsewhere": given(0.5)}
+    methods = {"hmc": BRIEF, "elsewhere": given(0.5)}
     comparison = bp.compare(
         model, conjugate.x, conjugate.y, test=conjugate.test, reference=given(0.25), methods=methods, progress=False
     )
