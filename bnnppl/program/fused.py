@@ -68,7 +68,7 @@ class FusedPath:
         if likelihood != "normal":
             return kernels.log_likelihood(self.chain, likelihood, layers, packed["inputs"], packed["targets"])
         noise = graph.evaluate(graph.outputs["distribution"].scale, known)
-        noise = jnp.broadcast_to(noise.ravel(), self.chain.widths[-1:])
+        noise = jnp.broadcast_to(noise.ravel().astype(float), self.chain.widths[-1:])
         fit = kernels.log_likelihood(self.chain, likelihood, layers, packed["inputs"], packed["targets"], noise**-2)
         return fit - jnp.sum(packed["counts"] * jnp.log(noise * math.sqrt(2 * math.pi)))
 
