@@ -1,7 +1,8 @@
-"""Fused CPU kernels for chains of dense layers, and their bridge into XLA. Numba loads on first use."""
+"""Fused CPU kernels for chains of dense layers and for normal numbers, and their bridge into XLA. Numba loads lazily."""
 
 from bnnppl.kernels.chain import Activation, DenseChain
 from bnnppl.kernels.dense import log_likelihood, outputs, pack, pack_targets
 from bnnppl.kernels.plan import is_faster
+from bnnppl.kernels.random import normal
 
-__all__ = ["Activation", "DenseChain", "is_faster", "log_likelihood", "outputs", "pack", "pack_targets"]
+__all__ = ["Activation", "DenseChain", "is_faster", "log_likelihood", "normal", "outputs", "pack", "pack_targets"]

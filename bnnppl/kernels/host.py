@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import jax
 from llvmlite import ir
 
 
@@ -34,6 +35,12 @@ def vector_unit() -> VectorUnit | None:
     if "+avx512f" in features:
         return AVX512
     return AVX2 if {"+avx2", "+fma"} <= features else None
+
+
+def is_default_device() -> bool:
+    """Whether JAX computes on the CPU unless told otherwise."""
+    device = jax.default_device.value
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
 def compile_function(function: ir.Function) -> int:

@@ -81,6 +81,12 @@ def log(x: Value) -> Value:
     return exponent.convert("sitofp", F32).fma(_LOG_2, log1p(x.fma(0.0, mantissa - 1.0)))  # 0·x carries a NaN through
 
 
+def sin_and_cos(x: Value) -> tuple[Value, Value]:
+    """Taylor's series, to within 2e-7 on [-π/2, π/2]."""
+    terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(13)]
+    return x * polynomial(x * x, terms[1::2]), polynomial(x * x, terms[::2])
+
+
 def sigmoid(x: Value) -> Value:
     return 1.0 / (exp(-x) + 1.0)
 

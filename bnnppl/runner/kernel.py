@@ -7,7 +7,10 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
+from bnnppl.kernels import normal
 from bnnppl.program import Batch, Program
+from bnnppl.kernels import normal
+from bnnppl.program.numerics import COMPILE
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class Tick:
     index: jax.Array  # counted from 0 in each `Runner.run`
     key: jax.Array  # this step's own random key
     batch: Batch | None  # None for a full-batch run
+    run_key: jax.Array  # the same at every step
+
+    def normal(self, shape: tuple[int, ...], stream: jax.Array | int = 0) -> jax.Array:
+        """This step's N(0, 1) numbers, about ten times as fast as from `key`. Each `stream` is independent."""
+        return normal(self.run_key, shape, self.index, stream, dtype=jnp.result_type(float))
 
 
 class Kernel(Protocol):
@@ -38,7 +46,7 @@ def keep_if_finite(test: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(test), a, b), new, old)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILE)
 def advance(
     kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: jax.Array
 ) -> tuple[Any, Any]:
@@ -52,7 +60,7 @@ def advance(
 
     def take_step(index: jax.Array, state: Any) -> Any:
         batch = None if batches is None else program.batch(batches[index % len(batches)])
-        return kernel.step(program, state, Tick(index, jax.random.fold_in(key, index), batch))
+        return kernel.step(program, state, Tick(index, jax.random.fold_in(key, index), batch, key))
 
     def fill_slot(slot: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         state, records = carry
