@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import jax
@@ -18,7 +19,8 @@ from bnnppl.posterior import Posterior, Prediction
 from bnnppl.posterior.prior import prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Start, Traced, build_program, trace_model
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
-from bnnppl.runner import Runner
+from bnnppl.runner import Checkpoint, Runner
+from bnnppl.runner.identity import identity_of
 
 
 def fit(
@@ -32,6 +34,7 @@ def fit(
     init: Posterior | Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     dtype: Any = "float32",
+    checkpoint: str | PathLike[str] | None = None,
 ) -> Posterior:
     """Fit a probabilistic program `model(x, y=None)` to data.
 
@@ -44,6 +47,7 @@ def fit(
         init: A posterior, or `{site: value}`, to start from. A posterior's standardisation is kept.
         params: Values at which to hold all the `param` sites. By default they are optimised.
         dtype: "float32" or "float64".
+        checkpoint: A file to which the run is written as it goes. The same call then resumes, to the same draws.
     """
     began = time.perf_counter()
     method = resolve(method)
@@ -64,7 +68,9 @@ def fit(
         notes.append(off_scale)
 
     start = _start(traced, x, y, init, params)
-    runner = Runner(start, seed, method.name, progress)
+    data = fingerprint(x, y)
+    journal = None if checkpoint is None else Checkpoint(checkpoint, identity_of(traced, data, method, seed, start))
+    runner = Runner(start, seed, method.name, progress, journal)
     with numerics.applied():
         program = replace(
             program, params=jax.device_put(start.params), learns_params=start.params.size > 0 and not params
@@ -83,7 +89,7 @@ def fit(
         traced,
         x,
         observed,
-        fingerprint(x, y),
+        data,
         columns,
         method,
         notes=(*notes, *result.notes),
@@ -143,8 +149,13 @@ def _holding(posterior: Posterior, result: Result, program: Program, runner: Run
         raise InferenceError(
             f"{runner.label} blew up: its result is not finite. Try a smaller step size, or scale the data."
         )
+    if result.interrupted:
+        warnings.warn(
+            f"Interrupted: keeping {result.predictor.shape[1]} draws a chain. `extend` goes on.", stacklevel=3
+        )
     return replace(
         posterior,
+        interrupted=result.interrupted,
         predictor=result.predictor,
         is_mcmc=result.is_mcmc,
         stats=result.stats,

@@ -80,6 +80,8 @@ def compare(
 
     def run(method: Method, seed: int, params: Any = None) -> Posterior:
         posterior = fit(model, train.x, train.y, method, seed=seed, progress=progress, dtype=dtype, params=params)
+        if posterior.interrupted:
+            raise KeyboardInterrupt
         return replace(posterior, columns=rows.column_names(x))
 
     if isinstance(standard, Posterior):

@@ -22,6 +22,8 @@ def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Poster
         if more < max(draws / 10, 1):
             break
         posterior = posterior.extend(draws=more)
+        if posterior.interrupted:
+            raise KeyboardInterrupt
         seconds_per_draw = (time.perf_counter() - started) / more
     return posterior, diagnosis
 

@@ -31,6 +31,7 @@ class Result:
     objective: np.ndarray | None = None  # the trace of what was optimised
     notes: tuple[str, ...] = ()  # sentences for the summary
     state: Any = None  # whatever `extend` needs
+    interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,18 @@
 """What all MCMC methods share: warm up, then keep draws for as long as asked."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
+from bnnppl.errors import ModelError
 from bnnppl.methods.method import Method, Result
 from bnnppl.posterior import Findings, WeightDraws
 from bnnppl.program import Program
-from bnnppl.runner import Kernel, Runner
+from bnnppl.runner import Interrupted, Kernel, Runner
 
 
 class Chains(NamedTuple):
@@ -37,21 +40,42 @@ class Sampler(Method):
         """The method's own checks of the run so far."""
 
     def run(self, program: Program, runner: Runner) -> Result:
+        self._require_memory(program, self.draws)
         return self._sample(program, runner, self.warm_up(program, runner), self.draws, None)
 
     def extend(self, program: Program, runner: Runner, result: Result, draws: int) -> Result:
+        self._require_memory(program, result.predictor.shape[1] + draws)
         return self._sample(program, runner, result.state, draws, {"weights": result.predictor.draws, **result.stats})
 
     def _sample(
         self, program: Program, runner: Runner, chains: Chains, draws: int, earlier: dict[str, np.ndarray] | None
     ) -> Result:
         kernel, states, thin, batch_size = chains
-        states, stats = runner.run(
-            program, kernel, states, draws * thin, phase="sampling", thin=thin, batch_size=batch_size
-        )
+        interrupted = False
+        try:
+            states, stats = runner.run(
+                program, kernel, states, draws * thin, phase="sampling", thin=thin, batch_size=batch_size
+            )
+        except Interrupted as stopped:
+            states, stats, interrupted = stopped.states, stopped.records, True
+            if earlier is None and not stats["weights"].size:
+                raise
         if earlier is not None:
             stats = {name: np.concatenate([earlier[name], new], axis=1) for name, new in stats.items()}
         chains = chains._replace(states=states)
         predictor = WeightDraws(stats.pop("weights"), np.asarray(program.params))
         findings = self.examine(program, chains, stats)
-        return Result(predictor, program.path(batch_size), findings, is_mcmc=True, stats=stats, state=chains)
+        path = program.path(batch_size)
+        return Result(predictor, path, findings, is_mcmc=True, stats=stats, state=chains, interrupted=interrupted)
+
+    def _require_memory(self, program: Program, draws: int) -> None:
+        """The draws may take half of the free memory, since using them makes a copy."""
+        needed = self.chains * draws * program.size * np.dtype(program.model.numerics.dtype).itemsize
+        allowed = psutil.virtual_memory().available / 2
+        if needed > allowed:
+            factor, thin = math.ceil(needed / allowed), getattr(self, "thin", None)
+            sparser = f"thin={thin * factor}" if thin else f"{factor} times the `thin`"
+            raise ModelError(
+                f"{self.chains} × {draws} draws of {program.size:,} weights take {needed / 1e9:.1f} GB, but there is "
+                f"room for {allowed / 1e9:.1f} GB. That run fits with draws={max(draws // factor, 1)} and {sparser}."
+            )

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
@@ -18,6 +17,7 @@ from bnnppl.posterior.far import far_inputs
 from bnnppl.posterior.prediction import Prediction
 from bnnppl.posterior.predictors import Predictor, SiteDraws
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
+from bnnppl.program.numerics import COMPILE
 from bnnppl.program.observation import is_categorical
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order, take
 
@@ -50,6 +50,7 @@ class Posterior:
     path: str | None = None  # how gradients were computed: "fused" or "general"
     notes: tuple[str, ...] = ()
     other_target: str | None = None  # why the fit aims at something other than the model's posterior
+    interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
     resume: Callable[["Posterior", int], "Posterior"] | None = None
 
     @classmethod
@@ -228,7 +229,7 @@ def _latents(draw: Predictor, model: Model) -> dict[str, jax.Array]:
     return {name: values[name] for name in model.sites}
 
 
-@jax.jit(static_argnums=1)
+@jax.jit(static_argnums=1, compiler_options=COMPILE)
 def _values(draw: Predictor, model: Model) -> dict[str, Any]:
     return draw.values(model)
 

@@ -2,28 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.posterior import statistics
+from bnnppl.posterior.mixture import Mixture
 from bnnppl.posterior.predictors import Predictor
-from bnnppl.posterior.quantiles import mixture_quantile
 from bnnppl.program import Model, Traced
 from bnnppl.program.graph import Graph, X
-from bnnppl.program.observation import Shape, is_bernoulli, is_categorical
+from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.rows import Inputs, as_targets, count, pad, padded_count, position, take
 from bnnppl.program.scaling import Affine
 
 # Rows are taken in chunks, so that neither all draws' outputs nor one draw's activations exceed this many numbers.
 _CHUNK_SIZE = 2**23
 _KEPT_CHUNKS = 8  # up to this many are kept rather than computed again for each statistic
-_QUANTILE_SAMPLES = 4000  # per row, where the likelihood has no distribution function
 
 
 class Prediction:
@@ -83,7 +81,11 @@ class Prediction:
         if noise and self.is_classification:
             raise ModelError("Classes have no interval. Use `probs`, or `noise=False` for that of the probabilities.")
         levels = np.array([1 - level, 1 + level]) / 2
-        low, high = self._restored(self._gather(lambda mixture, _: self._quantiles(mixture, levels, noise), axis=1))
+
+        def quantiles(mixture: Mixture, _: int) -> np.ndarray:
+            return mixture.quantiles(levels) if noise else np.quantile(mixture.each(statistics.mean), levels, axis=0)
+
+        low, high = self._restored(self._gather(quantiles, axis=1))
         return low, high
 
     def covariance(self) -> np.ndarray:
@@ -121,7 +123,7 @@ class Prediction:
     def probs(self) -> np.ndarray:
         """(row, class): the mean class probabilities, also for a Bernoulli."""
         self._require_classes("probs")
-        return self._gather(lambda mixture, _: self._call(_mean_over_draws, statistics.class_probabilities, mixture))
+        return self._gather(lambda mixture, _: mixture.average(statistics.class_probabilities))
 
     @cached_property
     def entropy(self) -> np.ndarray:
@@ -132,7 +134,7 @@ class Prediction:
     def mutual_information(self) -> np.ndarray:
         """(row,): the part of `entropy` that comes from doubt about the function."""
         self._require_classes("mutual_information")
-        expected = self._gather(lambda mixture, _: self._call(_mean_over_draws, _entropy, mixture))
+        expected = self._gather(lambda mixture, _: mixture.average(statistics.entropy))
         return np.maximum(self.entropy - expected, 0)
 
     def log_prob(self, y: Any) -> np.ndarray:
@@ -146,13 +148,13 @@ class Prediction:
     def cdf(self, y: Any) -> np.ndarray:
         """(row, ...): the probability that a new observation is at most `y`."""
         targets = self._targets(y)
-        found = self._gather(lambda mixture, start: self._cdf_of(mixture)(self._rows_of(targets, start)))
+        found = self._gather(lambda mixture, start: mixture.cdf(self._rows_of(targets, start)))
         return np.where(np.isnan(targets).reshape(found.shape), np.nan, found)
 
     def sample(self, seed: int = 0) -> np.ndarray:
         """(chain, draw, row, ...): one new observation from each draw."""
         rng = np.random.default_rng(seed)
-        found = self._gather(lambda mixture, _: self._samples(mixture, rng), axis=1)
+        found = self._gather(lambda mixture, _: mixture.sample(rng), axis=1)
         return self._restored(found.reshape(*self._predictor.shape, *found.shape[1:]))
 
     def __repr__(self) -> str:
@@ -182,18 +184,20 @@ class Prediction:
                 raise DataError(f"y holds {given[wrong][0]:g} at {position(wrong)}; the labels are 0 to {classes - 1}.")
         return self._traced.targets(given.reshape(wanted).astype(float)).reshape(self._rows, *self._model.site_shape)
 
-    def _mixtures(self) -> Iterator[tuple[Any, int]]:
-        """For each chunk, its likelihood with the draws on a new first axis of every parameter, and its first row."""
+    def _mixtures(self) -> Iterator[tuple[Mixture, int]]:
+        """Each chunk, and its first row."""
         for start in range(0, self._rows, self._chunk):
-            mixture = self._kept.get(start)
-            if mixture is None:
-                mixture = self._predictor.map(self._model, _run, (self._graph, "distribution"), self._inputs(start))
+            components = self._kept.get(start)
+            if components is None:
+                components = self._predictor.map(self._model, _run, (self._graph, "distribution"), self._inputs(start))
             if self._rows <= _KEPT_CHUNKS * self._chunk:
-                self._kept[start] = mixture
-            yield mixture, start
+                self._kept[start] = components
+            yield Mixture(components, (self._chunk, *self._model.site_shape), self._model.numerics), start
 
-    def _gather(self, statistic: Callable[[Any, int], np.ndarray], axis: int = 0, per_row: bool = False) -> np.ndarray:
-        """Join a statistic of each chunk along its axis of rows, and give each row the shape of a target."""
+    def _gather(
+        self, statistic: Callable[[Mixture, int], np.ndarray], axis: int = 0, per_row: bool = False
+    ) -> np.ndarray:
+        """Join a statistic of each chunk along its axis of rows, and give each row a target's shape."""
         whole = None
         for mixture, start in self._mixtures():
             part = np.moveaxis(statistic(mixture, start), axis, 0)[: self._rows - start]
@@ -209,17 +213,13 @@ class Prediction:
         classes = whole.shape[axis + 1 + len(self._model.site_shape) :]
         return whole.reshape(*whole.shape[: axis + 1], *self._model.target_shape, *classes)
 
-    def _call(self, reduction: Callable[..., Any], statistic: Any, mixture: Any, *arguments: Any) -> np.ndarray:
-        with self._model.numerics.applied():
-            return np.asarray(reduction(statistic, (self._chunk, *self._model.site_shape), mixture, *arguments))
-
     def _per_draw(self, statistic: Callable[..., jax.Array]) -> np.ndarray:
-        found = self._gather(lambda mixture, _: self._call(_each_draw, statistic, mixture), axis=1)
+        found = self._gather(lambda mixture, _: mixture.each(statistic), axis=1)
         return found.reshape(*self._predictor.shape, *found.shape[1:])
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        return self._gather(lambda mixture, _: self._call(_mixture_moments, None, mixture), axis=1)
+        return self._gather(lambda mixture, _: mixture.moments(), axis=1)
 
     def _restored(self, values: np.ndarray) -> np.ndarray:
         if self._traced.scaling.target is None:
@@ -234,40 +234,14 @@ class Prediction:
     def _log_density(self, y: Any, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         targets = self._targets(y)
 
-        def of_chunk(mixture: Any, start: int) -> np.ndarray:
-            return np.atleast_2d(
-                reduce(self._call(_each_draw, statistics.log_density, mixture, self._rows_of(targets, start)))
-            )
+        def of_chunk(mixture: Mixture, start: int) -> np.ndarray:
+            return np.atleast_2d(reduce(mixture.each(statistics.log_density, self._rows_of(targets, start))))
 
         found = self._gather(of_chunk, axis=1, per_row=True)
         known = ~np.isnan(targets).reshape(self._rows, -1)
         log_jacobian = (known * np.log(np.ravel(self._units.scale))).sum(1)
         found -= np.where(known.any(1), log_jacobian, np.nan).astype(found.dtype)
         return found[0] if len(found) == 1 else found
-
-    def _samples(self, mixture: Any, rng: np.random.Generator) -> np.ndarray:
-        return self._call(_sample_each_draw, None, mixture, rng.integers(2**32, size=2, dtype=np.uint32))
-
-    def _many_samples(self, mixture: Any) -> np.ndarray:
-        rng = np.random.default_rng(0)
-        return np.concatenate([self._samples(mixture, rng) for _ in range(-(-_QUANTILE_SAMPLES // self._draws))])
-
-    def _cdf_of(self, mixture: Any) -> Callable[[np.ndarray], np.ndarray]:
-        def exact(y: np.ndarray) -> np.ndarray:
-            return self._call(_mean_over_draws, statistics.cdf, mixture, y.astype(self._model.numerics.dtype))
-
-        try:
-            exact(np.zeros((self._chunk, *self._model.site_shape)))
-        except NotImplementedError:
-            samples = self._many_samples(mixture)
-            return lambda y: (samples <= y).mean(0)
-        return exact
-
-    def _quantiles(self, mixture: Any, levels: np.ndarray, noise: bool) -> np.ndarray:
-        if not noise:
-            return np.quantile(self._call(_each_draw, statistics.mean, mixture), levels, axis=0)
-        samples, cdf = self._samples(mixture, np.random.default_rng(0)), self._cdf_of(mixture)
-        return np.stack([mixture_quantile(cdf, level, samples) for level in levels])
 
     def _require_classes(self, name: str) -> None:
         if not self.is_classification:
@@ -278,29 +252,3 @@ class Prediction:
 
 def _run(draw: Predictor, model: Model, graph: Graph, output: str, x: Inputs) -> Any:
     return draw.run(model, graph, x, output)
-
-
-def _entropy(distribution: Any, shape: Shape) -> jax.Array:
-    return jax.scipy.special.entr(statistics.class_probabilities(distribution, shape)).sum(-1)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _each_draw(statistic: Callable[..., jax.Array], shape: Shape, mixture: Any, *arguments: Any) -> jax.Array:
-    return jax.vmap(lambda distribution: statistic(distribution, shape, *arguments))(mixture)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _mean_over_draws(statistic: Callable[..., jax.Array], shape: Shape, mixture: Any, *arguments: Any) -> jax.Array:
-    return _each_draw(statistic, shape, mixture, *arguments).mean(0)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _mixture_moments(_: None, shape: Shape, mixture: Any) -> jax.Array:
-    means = _each_draw(statistics.mean, shape, mixture)
-    return jnp.stack([means.mean(0), means.var(0), _mean_over_draws(statistics.variance, shape, mixture)])
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _sample_each_draw(_: None, shape: Shape, mixture: Any, seed: jax.Array) -> jax.Array:
-    keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), len(jax.tree.leaves(mixture)[0]))
-    return jax.vmap(lambda distribution, key: statistics.sample(distribution, shape, key))(mixture, keys)

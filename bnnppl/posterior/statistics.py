@@ -41,6 +41,10 @@ def class_probabilities(distribution: Any, shape: Shape) -> jax.Array:
     return jnp.broadcast_to(probs, (*shape, probs.shape[-1]))
 
 
+def entropy(distribution: Any, shape: Shape) -> jax.Array:
+    return jax.scipy.special.entr(class_probabilities(distribution, shape)).sum(-1)
+
+
 def log_density(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
     """One term per row. Entries of `y` that are NaN are left out."""
     missing = jnp.isnan(y)

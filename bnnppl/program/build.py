@@ -13,7 +13,7 @@ from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
 from bnnppl.program.model import Model
-from bnnppl.program.numerics import Numerics
+from bnnppl.program.numerics import COMPILE, Numerics
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, cast, count, pad, padded_count
 from bnnppl.program.scaling import Scaling
@@ -85,7 +85,7 @@ def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np
     return program, counted
 
 
-@jax.jit
+@jax.jit(compiler_options=COMPILE)
 def _pack(program: Program) -> dict[str, Any]:
     assert program.fused is not None
     data = program.data

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
+from bnnppl.program.numerics import run_once
+
 Atom: TypeAlias = Any  # a `Var` or a `Literal`
 Sources: TypeAlias = frozenset[str]
 
@@ -91,8 +93,8 @@ class Graph:
         read = [*outputs, *(a for op in self.operations if self.sources(op.invars) - frozen for a in op.invars)]
         edge = list(dict.fromkeys(a for a in read if isinstance(a, Var) and frozenset() < self.sources(a) <= frozen))
         if edge:
-            values = jax.jit(lambda given: self.evaluate(edge, self.bind(given)))(dict(inputs))
-            self.constants.update(zip(edge, jax.device_get(values), strict=True))
+            values = run_once(lambda given: self.evaluate(edge, self.bind(given)), dict(inputs))
+            self.constants.update(zip(edge, values, strict=True))
         self.operations = _needed(self.operations, outputs, edge)
         self.inputs = {name: tree for name, tree in self.inputs.items() if name not in frozen}
 
@@ -116,6 +118,13 @@ class Graph:
 
     @cached_property
     def fingerprint(self) -> str:
+        return self._digest(self.outputs)
+
+    def digest(self, output: str) -> str:
+        """Of how one array among the outputs is computed. Unlike `fingerprint`, it is the same in every process."""
+        return self._digest(self.outputs[output])
+
+    def _digest(self, outputs: Any) -> str:
         digest = hashlib.blake2b(digest_size=16)
         numbers: dict[Var, int] = {}
 
@@ -129,12 +138,12 @@ class Graph:
                     digest.update(_bytes_of(self.constants[atom]))
                 digest.update(b"%d," % numbers.setdefault(atom, len(numbers)))
 
-        digest.update(repr(sorted(self.inputs)).encode())
+        digest.update(re.sub(r"0x[0-9a-f]+", "", f"{sorted(self.inputs)}{jax.tree.structure(outputs)}").encode())
         describe(jax.tree.leaves(self.inputs))
-        for op in self.operations:
+        for op in self.operations_between((), outputs):
             digest.update(re.sub(r"0x[0-9a-f]+", "", f"{op.primitive.name}{op.params}").encode())
             describe([*op.invars, *op.outvars])
-        describe(jax.tree.leaves(self.outputs))
+        describe(jax.tree.leaves(outputs))
         return digest.hexdigest()
 
     def __hash__(self) -> int:

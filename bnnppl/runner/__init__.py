@@ -1,6 +1,7 @@
-"""What methods share: compiled blocks of steps, minibatches, chains on cores, thinning and progress."""
+"""What methods share: compiled blocks of steps, minibatches, chains on cores, thinning, progress, checkpoints."""
 
+from bnnppl.runner.checkpoint import Checkpoint
 from bnnppl.runner.kernel import Kernel, Tick, keep_if_finite
-from bnnppl.runner.runner import Runner
+from bnnppl.runner.runner import Interrupted, Runner
 
-__all__ = ["Kernel", "Runner", "Tick", "keep_if_finite"]
+__all__ = ["Checkpoint", "Interrupted", "Kernel", "Runner", "Tick", "keep_if_finite"]

@@ -1,10 +1,8 @@
 """Running a kernel on several chains at once."""
 
+import hashlib
 import os
-import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +10,23 @@ import jax
 import numpy as np
 
 from bnnppl.program import Program, Start
-from bnnppl.runner.batches import block_length, draw_batches
+from bnnppl.program.rows import take
+from bnnppl.runner.batches import block_length
+from bnnppl.runner.checkpoint import Checkpoint
+from bnnppl.runner.job import Chain, Job
 from bnnppl.runner.kernel import Kernel, advance
 from bnnppl.runner.progress import progress_bar
 
-_CALL_SECONDS = 0.2  # how long one compiled call should last: the delay of the progress bar and of Ctrl-C
-_CALL_BYTES = 2**24  # how much it may record
-_CALL_SLOTS = 256
+_SLICE_BYTES = 2**24  # how much one compiled call may record
+_SLICE_SLOTS = 256
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `Runner.run`. It carries the states reached, and the records that every chain has made."""
+
+    def __init__(self, states: Any, records: Any) -> None:
+        super().__init__()
+        self.states, self.records = states, records
 
 
 @dataclass
@@ -29,6 +37,7 @@ class Runner:
     seed: int
     label: str = ""
     progress: bool = False
+    checkpoint: Checkpoint | None = None
     streams: int = 0  # how many random streams have been handed out
 
     def rng(self) -> np.random.Generator:
@@ -61,63 +70,47 @@ class Runner:
         if batch_size is not None:
             program.require_independent_rows()
         states = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
-        chains = len(jax.tree.leaves(states)[0])
-        firsts = [jax.tree.map(lambda leaf, chain=chain: leaf[chain], states) for chain in range(chains)]
-        shapes = jax.eval_shape(kernel.record, program, firsts[0])
-        records = jax.tree.map(lambda shape: np.empty((chains, steps // thin, *shape.shape), shape.dtype), shapes)
+        count = len(jax.tree.leaves(states)[0])
+        seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
+        shapes = jax.eval_shape(kernel.record, program, take(states, 0))
+        records = jax.tree.map(lambda shape: np.empty((count, steps // thin, *shape.shape), shape.dtype), shapes)
         record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
-        slots = max(1, min(_CALL_SLOTS, _CALL_BYTES // max(record_bytes, 1)))
-        seeds = self.rng().integers(2**32, size=(chains, 2), dtype=np.uint32)
+        slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))
+        chains = [Chain(i, seeds[i], take(states, i), take(jax.tree.leaves(records), i)) for i in range(count)]
+        name = _name_of(seeds, states, (steps, thin, batch_size)) if self.checkpoint else ""
 
-        with progress_bar(f"{self.label} {phase}".strip(), chains * steps, self.progress) as report:
+        with progress_bar(f"{self.label} {phase}".strip(), count * steps, self.progress) as report:
             # Compiled here, once: NumPyro's handlers are global, so threads must never trace.
             batches = None if batch_size is None else np.zeros((block_length(batch_size), batch_size), np.int32)
-            compiled = advance.lower(
-                kernel, slots, program, firsts[0], seeds[0], batches, np.zeros(3, np.int32)
-            ).compile()
-            job = _Job(compiled, program, steps, thin, slots, batch_size, records, report, threading.Event())
-            with ThreadPoolExecutor(min(chains, 4 * (os.cpu_count() or 1))) as pool:
-                futures = [pool.submit(job.run_chain, chain, firsts[chain], seeds[chain]) for chain in range(chains)]
-                try:
-                    wait(futures, return_when=FIRST_EXCEPTION)
-                finally:
-                    job.cancelled.set()
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(future.result() for future in futures)), records
+            lowered = advance.lower(kernel, slots, program, chains[0].state, seeds[0], batches, np.zeros(3, np.int32))
+            job = Job(lowered.compile(), program, steps, thin, slots, batch_size, self.checkpoint, name, report)
+            finished = _run_in_threads(job, chains)
+        states = jax.tree.map(lambda *leaves: np.stack(leaves), *(chain.state for chain in chains))
+        if not finished:
+            raise Interrupted(states, take(records, np.s_[:, : min(chain.done for chain in chains) // thin]))
+        return states, records
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One `Runner.run`, as each chain's thread sees it. JAX fixes its devices at first use; threads need none."""
+def _run_in_threads(job: Job, chains: list[Chain]) -> bool:
+    """False if the user interrupted. JAX fixes its number of devices at first use, but threads need none."""
+    finished = True
+    with ThreadPoolExecutor(min(len(chains), 4 * (os.cpu_count() or 1))) as pool:
+        futures: list[Future[None]] = []
+        try:
+            futures.extend(pool.submit(job.run, chain) for chain in chains)
+            wait(futures, return_when=FIRST_EXCEPTION)
+        except KeyboardInterrupt:
+            finished = False
+        finally:
+            job.cancelled.set()
+    for future in futures:
+        future.result()
+    return finished
 
-    compiled: Callable[..., tuple[Any, Any]]
-    program: Program
-    steps: int
-    thin: int
-    slots: int
-    batch_size: int | None
-    records: Any
-    report: Callable[[int], None]
-    cancelled: threading.Event
 
-    def run_chain(self, chain: int, state: Any, seed: np.ndarray) -> Any:
-        done, span, batches = 0, 1, None
-        with self.program.model.numerics.applied():
-            while done < self.steps and not self.cancelled.is_set():
-                stop = min(done + span, self.steps, (done // self.thin + self.slots) * self.thin)
-                if self.batch_size is not None:
-                    length = block_length(self.batch_size)
-                    if done % length == 0:
-                        rng = np.random.default_rng([*seed, done])
-                        batches = jax.device_put(draw_batches(rng, int(self.program.rows), self.batch_size))
-                    stop = min(stop, (done // length + 1) * length)
-                began = time.perf_counter()
-                bounds = np.array([done, stop, self.thin], np.int32)
-                state, recorded = jax.block_until_ready(self.compiled(self.program, state, seed, batches, bounds))
-                pace = (time.perf_counter() - began) / (stop - done)
-                span = max(1, min(4 * span, int(_CALL_SECONDS / pace)))
-                first, last = done // self.thin, stop // self.thin
-                for kept, new in zip(jax.tree.leaves(self.records), jax.tree.leaves(recorded), strict=True):
-                    kept[chain, first:last] = np.asarray(new)[: last - first]
-                self.report(stop - done)
-                done = stop
-            return jax.device_get(state)
+def _name_of(seeds: np.ndarray, states: Any, settings: tuple[Any, ...]) -> str:
+    """A call is known by all that it starts from, so a run that has taken another turn never finds stale results."""
+    digest = hashlib.blake2b(repr(settings).encode(), digest_size=16)
+    for array in (seeds, *jax.tree.leaves(states)):
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -69,6 +69,16 @@ def test_regression(case):
     np.testing.assert_array_equal(p.sample(seed=1), p.sample(seed=1))
 
 
+def test_a_mixtures_noise_is_right_in_every_draw():
+    def model(x, y=None):
+        components = dist.Normal(x * weight("w", 2))
+        numpyro.sample("y", dist.MixtureSameFamily(dist.Categorical(jnp.ones(2) / 2), components), obs=y)
+
+    w = np.random.default_rng(0).normal(1, 0.2, (2, 300, 2)).astype(np.float32)
+    noise = bp.Posterior.from_samples(model, {"w": w}).predict(X[:, :2]).noise_draws
+    np.testing.assert_allclose(noise**2, 1 + (X[:, :2] * w[:, :, None]).var(-1), rtol=1e-4)
+
+
 def test_a_likelihood_without_formulas_is_simulated():
     def likelihood(f):
         return dist.TransformedDistribution(dist.Normal(f[:, 0], 0.3), dist.transforms.SigmoidTransform())

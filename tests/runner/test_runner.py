@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from bnnppl.runner import Runner, runner
+from bnnppl.runner import Runner, job
 from bnnppl.runner.batches import draw_batches
 from tests.problems import linear, linear_data, program_of
 
@@ -41,7 +41,7 @@ def test_thinning_keeps_every_nth_state_and_chains_differ(program):
 def test_draws_depend_on_the_seed_and_not_on_where_calls_are_cut(program, monkeypatch):
     whole = walk(program, 50, thin=7, batch_size=5)[1]
     assert not np.array_equal(walk(program, 50, seed=1, thin=7, batch_size=5)[1], whole)
-    monkeypatch.setattr(runner, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(job, "_SLICE_SECONDS", 0)
     np.testing.assert_array_equal(walk(program, 50, thin=7, batch_size=5)[1], whole)
 
 
@@ -58,13 +58,13 @@ def test_batches_are_uniform(rows):
 
 
 def test_chains_run_at_the_same_time(program, monkeypatch):
-    meeting, run_chain = threading.Barrier(3), runner._Job.run_chain
+    meeting, run_chain = threading.Barrier(3), job.Job.run
 
     def after_all_have_started(*arguments):
         meeting.wait(timeout=30)
         return run_chain(*arguments)
 
-    monkeypatch.setattr(runner._Job, "run_chain", after_all_have_started)
+    monkeypatch.setattr(job.Job, "run", after_all_have_started)
     assert (walk(program, 5)[0][:, 0] == 5).all()
 
 

@@ -1,0 +1,37 @@
+"""What tells one fit from another in a checkpoint."""
+
+import hashlib
+import re
+from dataclasses import fields, is_dataclass
+from types import FunctionType
+from typing import Any
+
+from bnnppl.program import Start, Traced
+
+
+def identity_of(traced: Traced, data: str, method: Any, seed: int, start: Start) -> dict[str, str]:
+    """All that the draws depend on, in words that stay the same from one process to the next."""
+    model = traced.model
+    given = start.params.tobytes() + (b"" if start.given is None else start.given.tobytes())
+    return {
+        "model": model.prior.digest("log_prior") + model.probe.digest("terms") + str(traced.scaling.inputs is None),
+        "data set": data,
+        "method": _describe(method),
+        "seed": str(seed),
+        "dtype": model.numerics.dtype,
+        "start": hashlib.blake2b(given).hexdigest(),
+    }
+
+
+def _describe(setting: Any) -> str:
+    """A `repr` without addresses, in which a function, such as a schedule, shows the numbers that it closes over."""
+    if is_dataclass(setting):
+        parts = [getattr(setting, field.name) for field in fields(setting)]
+    elif isinstance(setting, FunctionType):
+        parts = [setting.__code__.co_consts, *(cell.cell_contents for cell in setting.__closure__ or ())]
+    elif isinstance(setting, list | tuple):
+        parts = list(setting)
+    else:
+        return re.sub(r"0x[0-9a-f]+", "", repr(setting))
+    name = getattr(setting, "__qualname__", type(setting).__name__)
+    return f"{name}({', '.join(_describe(part) for part in parts if part is not setting)})"
