@@ -28,6 +28,7 @@ MAX_STEPS = 100_000  # of a run that is to stop by itself
 _ROUND = 250  # steps
 _CUT = 0.3  # what a cut multiplies the step size by
 _LEAST_CUTS = 3
+_LONGEST_SPAN = 6  # rounds over which a gain is measured; a slower creep is not waited for
 _TOLERANCE = 1e-3  # a gain of fewer nats a row than this is none
 _STEADY_SHARE = 0.6  # of a run of given length; the rest has its cuts spread over it
 _FAILED_SHARE = 0.05  # more steps undone than this bias the result
@@ -58,10 +59,11 @@ class Trained:
     def findings(self, name: str) -> Findings:
         """How the optimisation of the objective called `name` went."""
         steps, undone = len(self.losses), int(np.isnan(self.losses).sum())
-        faults, warnings = [], []
+        faults: list[str] = []
+        warnings: list[str] = []
         if not self.levelled_off:
             faults.append(
-                f"The {name} had not levelled off after {steps} steps. Run longer with `steps=`, or standardise the data."
+                f"The {name} had not levelled off after {steps} steps. Raise `steps`, or standardise the data."
             )
         if undone:
             (faults if undone > _FAILED_SHARE * steps else warnings).append(
@@ -174,6 +176,10 @@ class _Member:
     levelled_off: bool = False
 
     @property
+    def tolerance(self) -> float:
+        return _TOLERANCE * max(self.rows, 100)
+
+    @property
     def has_stopped(self) -> bool:
         return self.levelled_off and self.steps is None
 
@@ -195,11 +201,12 @@ class _Member:
             self._cut(fresh_memory)
             return
         # Gradients from far up the slope would hold an adaptive optimiser back long after they have shrunk.
-        is_steep = np.subtract(*(np.median(half) for half in np.array_split(np.tile(finite, 2), 4)[:2])) > self.rows
+        half = -(-len(finite) // 2)
+        is_steep = np.median(finite[:half]) - np.median(finite[-half:]) > self.rows
         self.parameters, self.memory = end.parameters, fresh_memory if is_steep else end.memory
         if done > self.warmup:
             self.stage.append(float(finite.mean()))
-        is_level = self._judge()
+        is_level = self.may_cut and self._judge()
         self.averaged = self.averaged + 1 if is_level or self.levelled_off else 1
         earlier = self.mean if self.averaged > 1 else end.mean
         self.mean = jax.tree.map(lambda old, new: old + (new - old) / self.averaged, earlier, end.mean)
@@ -207,18 +214,27 @@ class _Member:
             self._cut(fresh_memory)
 
     def result(self) -> Trained:
-        return Trained(self.mean, np.concatenate(self.losses), self.levelled_off)
+        losses = np.concatenate(self.losses)
+        return Trained(self.mean, losses, self.levelled_off or (self.steps is not None and self._ended_flat(losses)))
+
+    def _ended_flat(self, losses: np.ndarray) -> bool:
+        """Whether a run of given length gained no more than noise in its last tenth, and not just for forced cuts."""
+        finite = losses[np.isfinite(losses)].astype(float)
+        span = len(finite) // 10
+        if span < 2 or (self.may_cut and np.isinf(self.last_level)):
+            return False
+        error = np.diff(finite[-2 * span :]).std() / np.sqrt(span)
+        return bool(finite[-2 * span : -span].mean() - finite[-span:].mean() <= self.tolerance + 2 * error)
 
     def _judge(self) -> bool:
-        """Whether the last third of this stage was no better than the third before it."""
-        span, tolerance = max(2, len(self.stage) // 3), _TOLERANCE * max(self.rows, 100)
+        """Whether the latest rounds of this stage were no better than as many before them."""
+        span = min(max(2, len(self.stage) // 3), _LONGEST_SPAN)
         if len(self.stage) < 2 * span:
             return False
         before, level = np.mean(self.stage[-2 * span : -span]), float(np.mean(self.stage[-span:]))
-        if before - level > tolerance:
+        if before - level > self.tolerance:
             return False
-        cuts_are_spent = self.cuts >= _LEAST_CUTS and self.last_level - level <= tolerance
-        self.levelled_off |= cuts_are_spent or not self.may_cut
+        self.levelled_off |= self.cuts >= _LEAST_CUTS and self.last_level - level <= self.tolerance
         self.last_level = level
         return True
 

@@ -9,9 +9,14 @@ _MOST = 0.9  # the share of the weights from which a collapse is reported
 _VANISHED = 1e-3  # of the prior's scale
 
 
+def real_weights(program: Program) -> np.ndarray:
+    """(size,): whether a weight belongs to a site without constraints."""
+    return np.concatenate([np.full(site.size, site.is_real) for site in program.sites.values()])
+
+
 def examine_scales(program: Program, start: Start, loc: np.ndarray, scale: np.ndarray) -> Findings:
     """Compare each real-valued weight's Gaussian with its prior at typical values of the hyperpriors."""
-    real = np.concatenate([np.full(site.size, site.is_real) for site in program.sites.values()])
+    real = real_weights(program)
     if not real.any():
         return Findings()
     ratio, shift = (scale / start.prior_spread)[real], ((loc - start.centre) / start.prior_spread)[real]

@@ -48,7 +48,7 @@ def elbo_terms(
             mean, index = call.product(call.inputs, call.weight) + call.bias, call.layer.index
             if index not in noise:
                 return mean
-            variance = spreads.get((index, "bias"), 0.0) ** 2
+            variance = jnp.square(spreads.get((index, "bias"), 0.0))
             if (index, "weight") in spreads:
                 variance += call.product(call.inputs**2, spreads[index, "weight"] ** 2)
             return mean + _root(variance) * _windows(noise[index], rows)

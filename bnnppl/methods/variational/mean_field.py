@@ -11,8 +11,8 @@ import numpy as np
 import optax
 
 from bnnppl.methods.method import Method, Result
-from bnnppl.methods.training import Schedule, default_batch_size, train
-from bnnppl.methods.variational.collapse import examine_scales
+from bnnppl.methods.training import MAX_STEPS, Schedule, default_batch_size, train
+from bnnppl.methods.variational.collapse import examine_scales, real_weights
 from bnnppl.methods.variational.elbo import elbo_terms
 from bnnppl.posterior import Findings, GaussianDraws
 from bnnppl.program import Program
@@ -20,7 +20,8 @@ from bnnppl.program.placement import Placement, find_placement
 from bnnppl.pytree import pytree, static
 from bnnppl.runner import Runner, Tick
 
-_STEP_SIZE = 0.03
+_STEP_SIZE = 0.02
+_WARMUP = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,8 @@ class MeanField(Method):
         batch_size: None takes 128 rows, or all of them if they are few or affect each other.
         step_size: Relative to each weight's own size, so that it suits any data. A number is cut as the ELBO levels
             off; a function of the step, such as an Optax schedule, is followed as it is and needs `steps`.
-        warmup: The steps over which the KL's weight rises from zero.
+        warmup: The steps over which the KL's weight rises from zero, so that units can fit the data before they are
+            pruned. None takes 1,000, or a fifth of `steps` if that is fewer.
         initial_scale: The scales at the start, as a share of the spread of a random starting point.
         local_reparameterization: Draw the pre-activations of dense layers instead of their weights, for less noise.
         likelihood_temperature: The weight of the KL against the likelihood.
@@ -47,7 +49,7 @@ class MeanField(Method):
     steps: int | None = None
     batch_size: int | None = None
     step_size: float | Schedule | None = None
-    warmup: int = 0
+    warmup: int | None = None
     initial_scale: float = 0.01
     local_reparameterization: bool = True
     draws: int = 1000
@@ -58,18 +60,13 @@ class MeanField(Method):
         super().__post_init__()
         is_positive = isinstance(self.initial_scale, Real) and 0 < self.initial_scale < math.inf
         self.require("initial_scale", is_positive, "a positive number")
-        self.require("warmup", self.steps is None or self.warmup < self.steps, "less than steps")
+        self.require("warmup", (self.warmup or 0) < (self.steps or math.inf), "less than steps")
 
     def run(self, program: Program, runner: Runner) -> Result:
         start, batch_size = runner.start, default_batch_size(program, self.batch_size)
         placement = find_placement(program.model) if self.local_reparameterization else None
-        elbo = _NegativeElbo(
-            start.centre,
-            start.spread,
-            np.concatenate([np.full(site.size, site.is_real) for site in program.sites.values()]),
-            placement,
-            self.warmup,
-        )
+        warmup = min(_WARMUP, (self.steps or MAX_STEPS) // 5) if self.warmup is None else self.warmup
+        elbo = _NegativeElbo(start.centre, start.spread, real_weights(program), placement, warmup)
         params = np.asarray(program.params) if program.learns_params else None
         first = _Parameters(runner.starting_points(1)[0], np.log(self.initial_scale * start.spread), params)
         (trained,) = train(
@@ -79,7 +76,7 @@ class MeanField(Method):
             [first],
             step_size=self.step_size or _STEP_SIZE,
             steps=self.steps,
-            warmup=self.warmup,
+            warmup=warmup,
             batch_size=batch_size,
         )
         loc, log_scale, params = trained.parameters
