@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["DataError", "InferenceError", "ModelError"]
 
 # Names load on first use, so that the command line answers before JAX is imported.
-_SUBPACKAGES = ("metrics", "nn", "numpyro", "priors")
+_SUBPACKAGES = ("gp", "metrics", "nn", "numpyro", "priors")
 _HOMES = {
     "Comparison": "evaluate",
     "compare": "evaluate",

@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 
+from bnnppl.methods.functional import *  # noqa: F403
 from bnnppl.methods.mcmc import *  # noqa: F403
 from bnnppl.methods.method import Method, Result
 from bnnppl.methods.sgmcmc import *  # noqa: F403

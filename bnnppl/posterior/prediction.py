@@ -200,14 +200,11 @@ class Prediction:
         """Join a statistic of each chunk along its axis of rows, and give each row a target's shape."""
         whole = None
         for mixture, start in self._mixtures():
-            part = np.moveaxis(statistic(mixture, start), axis, 0)[: self._rows - start]
+            part = statistic(mixture, start)
             if whole is None:
-                whole = np.moveaxis(
-                    np.empty(np.insert(part.shape[1:], axis, self._rows).astype(int), part.dtype), axis, 0
-                )
-            whole[start : start + len(part)] = part
+                whole = np.empty((*part.shape[:axis], self._rows, *part.shape[axis + 1 :]), part.dtype)
+            whole.swapaxes(0, axis)[start : start + self._chunk] = part.swapaxes(0, axis)[: self._rows - start]
         assert whole is not None
-        whole = np.moveaxis(whole, 0, axis)
         if per_row:
             return whole
         classes = whole.shape[axis + 1 + len(self._model.site_shape) :]

@@ -1,0 +1,1 @@
+"""Inference on functions and their moments, rather than on sampled weights."""
