@@ -70,7 +70,7 @@ def fit(
     start = _start(traced, x, y, init, params)
     data = fingerprint(x, y)
     journal = None if checkpoint is None else Checkpoint(checkpoint, identity_of(traced, data, method, seed, start))
-    runner = Runner(start, seed, method.name, progress, journal)
+    runner = Runner(start, seed, method.name, progress, journal, traced.scaling)
     with numerics.applied():
         program = replace(
             program, params=jax.device_put(start.params), learns_params=start.params.size > 0 and not params

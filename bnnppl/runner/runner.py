@@ -3,13 +3,13 @@
 import hashlib
 import os
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
-from bnnppl.program import Program, Start
+from bnnppl.program import Program, Scaling, Start
 from bnnppl.program.rows import take
 from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
@@ -38,6 +38,7 @@ class Runner:
     label: str = ""
     progress: bool = False
     checkpoint: Checkpoint | None = None
+    scaling: Scaling = field(default_factory=Scaling)  # for settings that are given in the user's units
     streams: int = 0  # how many random streams have been handed out
 
     def rng(self) -> np.random.Generator:
