@@ -1,4 +1,4 @@
-"""Fused CPU kernels for chains of dense layers and for normal numbers, and their bridge into XLA. Numba loads lazily."""
+"""CPU kernels for chains of dense layers and for normal numbers, and their bridge into XLA. Numba loads on use."""
 
 from bnnppl.kernels.chain import Activation, DenseChain
 from bnnppl.kernels.dense import log_likelihood, outputs, pack, pack_targets

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from bnnppl.kernels import normal
 from bnnppl.program import Batch, Program
-from bnnppl.kernels import normal
 from bnnppl.program.numerics import COMPILE
 
 
