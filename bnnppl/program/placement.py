@@ -2,7 +2,8 @@
 
 An array is placed if each entry is `offset + coefficient · weights[index]`, no two entries share an index, and those
 weights reach the likelihood in no other way. The offset and the coefficient may depend on weights that are not placed,
-as under a non-centred prior. Local reparameterisation and per-example squared gradients are exact for placed weights.
+as under a non-centred prior. Per-example squared gradients are exact for placed weights, and so is local
+reparameterisation outside convolutions.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnnppl.program.graph import ROWS, Graph
-from bnnppl.program.layers import find_layers
+from bnnppl.program.layers import LayerUse, find_layers
 from bnnppl.program.model import Model
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.program.program import Program
@@ -51,8 +52,8 @@ class Placement:
 
 
 @lru_cache(maxsize=16)
-def find_placement(model: Model) -> Placement:
-    """Place what can be placed in the dense layers that each row passes through once and on its own."""
+def find_placement(model: Model, convolutions: bool = False) -> Placement:
+    """Place what can be placed in the dense layers, and `convolutions`, that each row passes through once and alone."""
     rng = np.random.default_rng(0)
     params = rng.uniform(0.5, 1, model.typical.outputs["params"].aval.shape).astype(model.numerics.dtype)
 
@@ -63,18 +64,19 @@ def find_placement(model: Model) -> Placement:
     placed = np.zeros(model.size, bool)
     point = rng.uniform(0.5, 1, model.size)
     with model.numerics.applied(), np.errstate(all="ignore"):
-        for part, sites in _candidates(model):
+        for part, sites in _candidates(model, convolutions):
             found = None if part in index else _read_index(view, part, sites, point)
             if found is not None and all(_holds(view, part, found, sign * point, rng) for sign in (1, -1)):
                 index[part], placed[found] = found, True
     return Placement(index, placed)
 
 
-def _candidates(model: Model) -> list[tuple[Part, list[Site]]]:
+def _candidates(model: Model, convolutions: bool) -> list[tuple[Part, list[Site]]]:
     """For each array, the groups of sites that might fill it: all its real sites, then each alone, largest first."""
     candidates: list[tuple[Part, list[Site]]] = []
-    for layer in model.layers:
-        if model.coupling or layer.repeated:
+    for use in find_layers(model.probe):
+        layer = use.layer
+        if model.coupling or (layer.repeated and not (convolutions and _convolves_rows(model.probe, use))):
             continue
         parts: dict[Part, Any] = {(layer.index, "weight"): layer.sites, (layer.index, "bias"): layer.bias_sites}
         for part, names in parts.items():
@@ -82,6 +84,12 @@ def _candidates(model: Model) -> list[tuple[Part, list[Site]]]:
             alone = [[site] for site in sorted(sites, key=lambda site: (-site.size, -site.start))]
             candidates += [(part, group) for group in [sites] * (len(sites) > 1) + alone]
     return candidates
+
+
+def _convolves_rows(graph: Graph, use: LayerUse) -> bool:
+    """Whether a layer is a convolution of one image for each row."""
+    images = use.product.op.invars[use.product.side].aval.shape[use.product.input_order[0]]
+    return use.layer.kind == "conv" and use.layer.replaceable and images == graph.rows
 
 
 def _read_index(
