@@ -1,5 +1,6 @@
 """From a user's callable and data to a checked `Program`."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -55,7 +56,7 @@ def trace_model(
 
     def trace(scaling: Scaling) -> tuple[Model, Inputs, np.ndarray | None]:
         inputs, targets = cast((scaling.scale_inputs(x), y if y is None else scaling.scale_targets(y)), numerics.dtype)
-        return Model(function, inputs, targets, numerics), inputs, targets
+        return Model(in_numpyro(function, inputs, targets, seed), inputs, targets, numerics), inputs, targets
 
     standardize = scaling is None and getattr(function, "standardize", False)
     scaling = Scaling.of(x, y) if standardize else scaling or Scaling()
@@ -66,6 +67,15 @@ def trace_model(
     with numerics.applied():
         check_rows(model, start, inputs, targets)
     return Traced(model, scaling, start)
+
+
+def in_numpyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None, seed: int = 0) -> Callable[..., Any]:
+    """`function` itself, or its lowering if it is a Pyro program. Whoever wrote one has imported Pyro already."""
+    if "pyro" not in sys.modules:
+        return function
+    from bnnppl.program.pyro import Lowered, is_pyro
+
+    return Lowered(function, x, y, seed) if is_pyro(function, x, y) else function
 
 
 def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np.ndarray]:

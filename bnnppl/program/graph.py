@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
 from bnnppl.program.numerics import run_once
+from bnnppl.program.substitutes import fastest
 
 Atom: TypeAlias = Any  # a `Var` or a `Literal`
 Sources: TypeAlias = frozenset[str]
@@ -69,7 +70,8 @@ class Graph:
             return known[atom] if atom in known else self.constants[atom]
 
         for op in self.operations_between(known, wanted):
-            known.update(zip(op.outvars, run_operation(op, [read(atom) for atom in op.invars]), strict=True))
+            results = run_operation(fastest(op), [read(atom) for atom in op.invars])
+            known.update(zip(op.outvars, results, strict=True))
         return jax.tree.map(lambda atom: jnp.asarray(read(atom), atom.aval.dtype), wanted)
 
     def __call__(self, output: str, inputs: Mapping[str, Any]) -> Any:
@@ -132,7 +134,7 @@ class Graph:
             for atom in atoms:
                 digest.update(str(atom.aval).encode())
                 if isinstance(atom, Literal):
-                    digest.update(_bytes_of(atom.val))
+                    digest.update(np.asarray(atom.val, atom.aval.dtype).tobytes())
                     continue
                 if atom in self.constants and atom not in numbers:
                     digest.update(_bytes_of(self.constants[atom]))

@@ -194,7 +194,7 @@ class Model:
         try:
             probe, self.second_probe = (self._trace_at(rows) for rows in PROBE_ROWS)
         except Exception as error:
-            self.coupling = f"it does not run on another number of rows ({_first_line(error)})"
+            self.coupling = f"it does not run on another number of rows ({first_line(error)})"
             if self.row_latents:
                 self.coupling = f"site {self.row_latents[0]!r} has a latent value for each row"
             return self._fitted
@@ -318,7 +318,7 @@ def _unflatten(vector: jax.Array, shapes: Any) -> Any:
     )
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
@@ -329,4 +329,4 @@ def _blaming_the_model(what: str = "The model fails on this data") -> Iterator[N
     except (ModelError, DataError):
         raise
     except Exception as error:
-        raise ModelError(f"{what}. {_first_line(error)}") from error
+        raise ModelError(f"{what}. {first_line(error)}") from error
