@@ -15,8 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
+from bnnppl.program.convolution import convolve
+from bnnppl.program.convolution_forms import channels_last
 from bnnppl.program.folding import Fold, fold_after, fold_before, origin
 from bnnppl.program.graph import ROWS, Atom, Graph, Sources, carried_inputs, sources_of, spread_sources
+from bnnppl.program.substitutes import on_cpu
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,8 @@ class _Product:
     def __call__(self, inputs: jax.Array, weight: jax.Array) -> jax.Array:
         if self.is_dense:
             return jnp.matmul(inputs, weight, precision=self.op.params["precision"])
-        last = inputs.ndim - 1
-        spatial = (0, last, *range(1, last))
-        layout = jax.lax.ConvDimensionNumbers(spatial, (last, last - 1, *range(last - 1)), spatial)
-        return self.op.primitive.bind(inputs, weight, **{**self.op.params, "dimension_numbers": layout})
+        run = convolve if on_cpu() else self.op.primitive.bind
+        return run(inputs, weight, **{**self.op.params, "dimension_numbers": channels_last(inputs.ndim)})
 
 
 @dataclass(frozen=True, eq=False)
