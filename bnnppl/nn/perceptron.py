@@ -2,39 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-import numpyro
 
-from bnnppl.errors import DataError, ModelError
-from bnnppl.nn.layers import ACTIVATIONS, DEFAULT_PRIOR, Activation, dense
-from bnnppl.nn.likelihoods import LIKELIHOODS, check_counts, count_classes
+from bnnppl.nn.layers import DEFAULT_PRIOR, Activation, dense
+from bnnppl.nn.network import Network
 from bnnppl.priors import Prior
 
 
 @dataclass(frozen=True)
-class MLP:
-    """A fully connected network with a prior on every weight. Call it as `(x, y=None)`, like any NumPyro model.
-
-    `x` is (rows,) or (rows, ...), flattened; `y` is (rows,) or (rows, outputs). The layers are named `layer1`,
-    `layer2`, ..., and the observed site `y`. The priors assume data of unit scale, which `bnnppl.fit` arranges.
+class MLP(Network):
+    """A fully connected network. `x` is (rows,) or (rows, ...), flattened. The layers are `layer1`, `layer2`, ...
 
     Args:
         hidden: The widths of the hidden layers. With none, the model is a generalised linear one.
-        activation: "relu", "leaky_relu", "tanh", "sigmoid", "silu", "gelu", "erf", or a function.
-        prior: The prior of the weights: one for all layers, or one for each, the output layer included.
-        likelihood: "normal", "heteroscedastic", "student-t", "bernoulli", "categorical" or "poisson".
-        bias_prior: The prior of the biases: one for all layers, or one for each.
-        noise_scale: The noise's prior is HalfNormal(noise_scale). Heteroscedastic noise is multiplied by it.
-        outputs: The number of targets in a row. `bnnppl.fit` takes it from `y`; elsewhere None means one.
-        classes: The number of classes of a categorical likelihood. `bnnppl.fit` takes it from `y`.
-        base_rate: The Poisson rate when the network gives 0. A standardised fit takes the mean of `y`.
-        standardize: Have `bnnppl.fit` standardise `x` and real-valued `y`, and answer in the target's units.
+
+    The other settings are those of every `Network`.
     """
 
     hidden: Sequence[int] = (50,)
@@ -43,114 +27,17 @@ class MLP:
     likelihood: str = "normal"
     _: KW_ONLY
     bias_prior: Prior | Sequence[Prior] = DEFAULT_PRIOR
-    noise_scale: float = 1.0
-    outputs: int | None = None
-    classes: int | None = None
-    base_rate: float | None = None
-    standardize: bool = True
 
     def __post_init__(self) -> None:
-        widths = self.hidden if np.iterable(self.hidden) else [self.hidden]
-        object.__setattr__(self, "hidden", tuple(_whole("A width in hidden", width, least=1) for width in widths))
-        for setting in ("prior", "bias_prior"):
-            object.__setattr__(self, setting, _checked_priors(setting, getattr(self, setting), len(self.hidden) + 1))
-        for setting, least in (("outputs", 1), ("classes", 2)):
-            if (count := getattr(self, setting)) is not None:
-                object.__setattr__(self, setting, _whole(setting, count, least))
-        if not callable(self.activation):
-            _require_choice("activation", self.activation, ACTIVATIONS)
-        _require_choice("likelihood", self.likelihood, LIKELIHOODS)
-        self._check_likelihood_settings()
+        self._set_widths("hidden")
+        super().__post_init__()
 
-    def __call__(self, x: jax.Array, y: jax.Array | None = None) -> None:
-        activation = self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
-        h = jnp.asarray(x).reshape(len(x), math.prod(x.shape[1:]))
-        for index, units in enumerate([*self.hidden, self._output_units()]):
-            h = activation(h) if index else h
-            h = dense(f"layer{index + 1}", h, units, _of_layer(self.prior, index), _of_layer(self.bias_prior, index))
-        if self.base_rate is not None:
-            h = h + math.log(self.base_rate)
+    @property
+    def depth(self) -> int:
+        return len(self.hidden) + 1
 
-        target = LIKELIHOODS[self.likelihood](h, self.noise_scale)
-        if y is not None:
-            self._check_shape(y, self.outputs or 1)
-            y = jnp.asarray(y).reshape(len(y), *target.batch_shape[1:])
-        with numpyro.plate("rows", len(x)):
-            numpyro.sample("y", target.to_event(len(target.batch_shape) - 1), obs=y)
-
-    def for_data(self, x: np.ndarray, y: np.ndarray) -> "MLP":
-        """Check the targets, and return a copy with the settings fixed that depend on them: prediction has no `y`.
-
-        Settings that are already fixed stay as they are.
-        """
-        if isinstance(x, dict):
-            raise DataError("An MLP takes x as one array, not a dict. Join the arrays, or write a model with dense.")
-        y = np.asarray(y)
-        outputs = self.outputs or (1 if self.likelihood == "categorical" else math.prod(y.shape[1:]))
-        self._check_shape(y, outputs)
-        fixed = replace(self, outputs=outputs)
-        if self.likelihood == "categorical":
-            return replace(fixed, classes=count_classes(y, self.classes))
-        if self.likelihood == "bernoulli":
-            count_classes(y, 2)
-        if self.likelihood == "poisson":
-            check_counts(y)
-            if self.standardize and self.base_rate is None:
-                counts = y[np.isfinite(y)]
-                return replace(fixed, base_rate=max(float(counts.mean()), 1 / counts.size))
-        return fixed
-
-    def _output_units(self) -> int:
-        if self.likelihood != "categorical":
-            return (self.outputs or 1) * (2 if self.likelihood == "heteroscedastic" else 1)
-        if self.classes is None:
-            raise ModelError("The number of classes is not known yet. Pass classes= to the network.")
-        return self.classes
-
-    def _check_shape(self, y: np.ndarray | jax.Array, outputs: int) -> None:
-        if y.ndim in (1, 2) and math.prod(y.shape[1:]) == outputs:
-            return
-        if self.likelihood == "categorical":
-            raise DataError(f"y has shape {y.shape}, but needs one label a row. If it is one-hot, pass y.argmax(1).")
-        raise DataError(f"y has shape {y.shape}, but needs (rows, outputs), and the network has outputs={outputs}.")
-
-    def _check_likelihood_settings(self) -> None:
-        for setting in ("noise_scale", "base_rate"):
-            value = getattr(self, setting)
-            unset = setting == "base_rate" and value is None
-            if not unset and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise ModelError(f"{setting} must be a positive number, not {value!r}.")
-        unused = {
-            "classes": self.classes is not None and self.likelihood != "categorical",
-            "outputs": self.outputs not in (None, 1) and self.likelihood == "categorical",
-            "base_rate": self.base_rate is not None and self.likelihood != "poisson",
-            "noise_scale": self.noise_scale != 1 and self.likelihood in ("bernoulli", "categorical", "poisson"),
-        }
-        for setting, is_unused in unused.items():
-            if is_unused:
-                raise ModelError(f"{setting}= does not apply to likelihood={self.likelihood!r}.")
-
-
-def _of_layer(priors: Prior | Sequence[Prior], index: int) -> Prior:
-    return priors if isinstance(priors, Prior) else priors[index]
-
-
-def _checked_priors(setting: str, priors: Any, layers: int) -> Prior | tuple[Prior, ...]:
-    if isinstance(priors, Prior):
-        return priors
-    if not (isinstance(priors, list | tuple) and all(isinstance(prior, Prior) for prior in priors)):
-        raise ModelError(f"{setting} must be a prior such as bp.priors.Normal(), or a list of them, not {priors!r}.")
-    if len(priors) != layers:
-        raise ModelError(f"{setting} lists {len(priors)} priors for {layers} layers, the output layer included.")
-    return tuple(priors)
-
-
-def _whole(what: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ModelError(f"{what} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
-
-
-def _require_choice(setting: str, value: Any, choices: dict[str, Any]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ModelError(f"Unknown {setting} {value!r}. Choose from {', '.join(choices)}.")
+    def features(self, x: jax.Array) -> jax.Array:
+        h = x.reshape(len(x), math.prod(x.shape[1:]))
+        for index, units in enumerate(self.hidden):
+            h = self._activate(self._layer(dense, index, h, units))
+        return h

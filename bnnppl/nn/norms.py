@@ -1,0 +1,54 @@
+"""Norms that treat each row alone, so that the likelihood stays a product over rows and every method applies.
+
+Each ends in a gain and an offset per channel. The gain is 1 plus the site `{name}_gain`, so that a zero-mean `prior`
+centres it on 1; the offset is the site `{name}_offset`.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from bnnppl.errors import ModelError
+from bnnppl.nn.settings import require_images, whole
+from bnnppl.priors import Normal, Prior
+
+NORM_PRIOR = Normal(0.3)
+_EPSILON = 1e-5
+
+
+def filter_response_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
+    """`max(gain · x / √mean(x²) + offset, threshold)`, with the mean over space (Singh and Krishnan, 2020).
+
+    `x` is (rows, *space, channels). The threshold, at the site `{name}_threshold`, serves as the activation.
+    """
+    require_images(f"Layer {name!r}", x)
+    scaled = _affine(name, x, jax.lax.rsqrt(_over_space(x * x) + _EPSILON), prior)
+    threshold = prior(f"{name}_threshold", x.shape[-1:])
+    return jnp.where(scaled > threshold, scaled, threshold)
+
+
+def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRIOR) -> jax.Array:
+    """Standardise (rows, *space, channels) over space and each group of neighbouring channels (Wu and He, 2018)."""
+    if x.shape[-1] % whole("groups", groups, 1):
+        raise ModelError(f"Layer {name!r}: groups={groups} must divide its {x.shape[-1]} channels.")
+
+    def mean(values: jax.Array) -> jax.Array:
+        per_channel = _over_space(values)
+        per_group = per_channel.reshape(len(x), groups, -1).mean(-1)
+        return per_group.repeat(x.shape[-1] // groups, -1).reshape(per_channel.shape)
+
+    centred = x - mean(x)
+    return _affine(name, centred, jax.lax.rsqrt(mean(centred * centred) + _EPSILON), prior)
+
+
+def layer_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
+    """Standardise over the last axis (Ba et al., 2016). Over a whole image, use `group_norm` with one group."""
+    centred = x - jnp.mean(x, -1, keepdims=True)
+    return _affine(name, centred, jax.lax.rsqrt(jnp.mean(centred * centred, -1, keepdims=True) + _EPSILON), prior)
+
+
+def _over_space(x: jax.Array) -> jax.Array:
+    return jnp.mean(x, range(1, x.ndim - 1), keepdims=True)
+
+
+def _affine(name: str, x: jax.Array, factor: jax.Array, prior: Prior) -> jax.Array:
+    return x * (factor * (1 + prior(f"{name}_gain", x.shape[-1:]))) + prior(f"{name}_offset", x.shape[-1:])
