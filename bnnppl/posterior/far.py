@@ -8,6 +8,7 @@ from bnnppl.program.rows import count as count_rows
 
 _MOST_LEVELS = 10  # a column with no more distinct values than this, each seen repeatedly, is discrete
 _INSPECTED_ROWS = 5000
+_INSPECTED_NUMBERS = 2**20  # of wide rows, such as images, fewer are copied into floats
 
 
 def far_inputs(x: Inputs, count: int = 100, seed: int = 0) -> Inputs:
@@ -19,7 +20,8 @@ def far_inputs(x: Inputs, count: int = 100, seed: int = 0) -> Inputs:
     rng = np.random.default_rng(seed)
     rows = count_rows(x)
     own, other = rng.integers(rows, size=(2, count))
-    inspected = rng.permutation(rows)[:_INSPECTED_ROWS]
+    width = sum(part[0].size for part in jax.tree.leaves(x))
+    inspected = rng.permutation(rows)[: np.clip(_INSPECTED_NUMBERS // width, 100, _INSPECTED_ROWS)]
     between = np.arange(count) < count // 2
     reach = np.where(between, rng.uniform(0.3, 0.7, count), rng.uniform(1.5, 2.5, count))[:, None]
 

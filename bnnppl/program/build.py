@@ -17,7 +17,7 @@ from bnnppl.program.model import Model
 from bnnppl.program.numerics import COMPILE, Numerics
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, cast, count, pad, padded_count
-from bnnppl.program.scaling import Scaling
+from bnnppl.program.scaling import Scaling, holds_pixels
 from bnnppl.program.start import Start
 
 
@@ -47,7 +47,8 @@ def trace_model(
 ) -> Traced:
     """Trace and examine `function`, standardising by these rows if it asks for that and `scaling` is None.
 
-    A callable may have a method `for_data(x, y)`, which returns the model to use, and an attribute `standardize`.
+    A callable may have a method `for_data(x, y)`, which returns the model to use, and the attributes `standardize`
+    and `takes_images`, which has it standardised per channel.
     """
     if not callable(function):
         raise ModelError(f"The model must be a callable (x, y=None), not a {type(function).__name__}.")
@@ -56,10 +57,17 @@ def trace_model(
 
     def trace(scaling: Scaling) -> tuple[Model, Inputs, np.ndarray | None]:
         inputs, targets = cast((scaling.scale_inputs(x), y if y is None else scaling.scale_targets(y)), numerics.dtype)
-        return Model(in_numpyro(function, inputs, targets, seed), inputs, targets, numerics), inputs, targets
+        return (
+            Model(scaling.around(in_numpyro(function, inputs, targets, seed)), inputs, targets, numerics),
+            inputs,
+            targets,
+        )
 
     standardize = scaling is None and getattr(function, "standardize", False)
-    scaling = Scaling.of(x, y) if standardize else scaling or Scaling()
+    takes_images = getattr(function, "takes_images", False)
+    scaling = Scaling.of(x, y, takes_images) if standardize else scaling or Scaling()
+    if scaling.inputs is not None:  # a Pyro program is recorded on the rows that it will be given
+        scaling = replace(scaling, in_model=(takes_images or holds_pixels(x)) and not _is_pyro(function, x, y))
     model, inputs, targets = trace(scaling)
     if standardize and y is not None and not model.is_real_valued:
         model, inputs, targets = trace(scaling := replace(scaling, target=None))
@@ -70,12 +78,20 @@ def trace_model(
 
 
 def in_numpyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None, seed: int = 0) -> Callable[..., Any]:
-    """`function` itself, or its lowering if it is a Pyro program. Whoever wrote one has imported Pyro already."""
-    if "pyro" not in sys.modules:
+    """`function` itself, or its lowering if it is a Pyro program."""
+    if not _is_pyro(function, x, y):
         return function
-    from bnnppl.program.pyro import Lowered, is_pyro
+    from bnnppl.program.pyro import Lowered
 
-    return Lowered(function, x, y, seed) if is_pyro(function, x, y) else function
+    return Lowered(function, x, y, seed)
+
+
+def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> bool:
+    if "pyro" not in sys.modules:  # whoever wrote a Pyro program has imported it
+        return False
+    from bnnppl.program.pyro import is_pyro
+
+    return is_pyro(function, x, y)
 
 
 def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np.ndarray]:
@@ -90,7 +106,7 @@ def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np
         if program.fused and not fused_path_agrees(program, traced.start):
             warnings.warn("The fused kernel disagrees with JAX on this model, so it is not used.", stacklevel=3)
             program = replace(program, fused=None)
-        if program.path() == "fused":
+        if program.path() == "fused" and not holds_pixels(inputs):
             program = replace(program, data=replace(program.data, packed=_pack(program)))
     return program, counted
 

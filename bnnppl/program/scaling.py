@@ -1,4 +1,7 @@
-"""Standardisation. It happens outside the model, on the host in double precision, so it never recompiles anything."""
+"""Standardisation. It happens outside the model, on the host in double precision, so it never recompiles anything.
+
+Images are the exception: they reach the model as they are, and it scales one batch at a time.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +11,14 @@ import jax
 import numpy as np
 
 from bnnppl.program.rows import Inputs
+
+_LEAST_PIXELS = 64  # a row with this many bytes is taken for an image
+_BLOCK = 2**20  # numbers of which the statistics of images are taken at a time
+
+
+def holds_pixels(x: Inputs) -> bool:
+    """Whether `x` is images in bytes, flattened or not, which would take four times the memory as floats."""
+    return not isinstance(x, dict) and x.dtype == np.uint8 and x.size >= _LEAST_PIXELS * len(x)
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,19 @@ class Affine:
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         known = np.ma.masked_invalid(values, copy=False).astype(np.float64)
-        shift, spread = np.ma.filled(known.mean(0), 0.0), np.ma.filled(known.std(0), 0.0)
+        return cls._unless_constant(np.ma.filled(known.mean(0), 0.0), np.ma.filled(known.std(0), 0.0))
+
+    @classmethod
+    def of_images(cls, images: np.ndarray, per_channel: bool) -> Self:
+        """For each pixel, or for each channel of (rows, height, width[, channels]), without a copy in floats."""
+        axes = (0, 1, 2)[: images.ndim] if per_channel else (0,)
+        shift = images.mean(axes, np.float64)
+        blocks = np.array_split(images, 1 + images.size // _BLOCK)
+        squares = sum(np.square(block - shift).sum(axes) for block in blocks)
+        return cls._unless_constant(shift, np.sqrt(squares * shift.size / images.size))
+
+    @classmethod
+    def _unless_constant(cls, shift: np.ndarray, spread: np.ndarray) -> Self:
         return cls(shift, np.where(spread > 1e-12 * np.abs(shift), spread, 1.0))
 
     def remove(self, values: Any) -> Any:
@@ -55,17 +78,25 @@ class Scaling:
 
     inputs: Affine | dict[str, Affine | None] | None = None
     target: Affine | None = None
+    in_model: bool = False  # whether the inputs are left for `around` to scale
 
     @classmethod
-    def of(cls, x: Inputs, y: np.ndarray | None) -> Self:
+    def of(cls, x: Inputs, y: np.ndarray | None, per_channel: bool = False) -> Self:
         """Standardise by these rows; `y` is None where the target must keep its values."""
         target = None if y is None else Affine.of(y)
         if isinstance(x, dict):
             return cls({name: Affine.of(part) if part.dtype.kind == "f" else None for name, part in x.items()}, target)
-        return cls(Affine.of(x), target)
+        return cls(Affine.of_images(x, per_channel) if per_channel or holds_pixels(x) else Affine.of(x), target)
+
+    def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        """The NumPyro program that takes what `scale_inputs` gives."""
+        if not (self.in_model and isinstance(affine := self.inputs, Affine)):
+            return model
+        # The offset comes last, or layer discovery would fold the factor into the first layer's weights.
+        return lambda x, y=None: model(x.astype(float) * (1 / affine.scale) + affine.remove(0), y)
 
     def scale_inputs(self, x: Inputs) -> Inputs:
-        if self.inputs is None:
+        if self.inputs is None or self.in_model:
             return x
         return jax.tree.map(lambda part, affine: part if affine is None else affine.remove(part), x, self.inputs)
 
