@@ -26,8 +26,9 @@ class Numerics:
 
 
 # Every top-level `jax.jit` takes one of these. XLA's library may compute products, but not sums: in jaxlib 0.10 it
-# gets some sums of broadcast terms wrong, such as a mixture's variance.
-_PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+# gets some sums of broadcast terms wrong, such as a mixture's variance. Convolutions are left to Eigen, which
+# spreads small ones over the cores.
+_PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
 # For code that runs once on little data, where optimising it would take longer than running it.
 QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
