@@ -21,9 +21,9 @@ def filter_response_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> 
     `x` is (rows, *space, channels). The threshold, at the site `{name}_threshold`, serves as the activation.
     """
     require_images(f"Layer {name!r}", x)
-    scaled = _affine(name, x, jax.lax.rsqrt(_over_space(x * x) + _EPSILON), prior)
+    scaled = _affine(name, x, jax.lax.rsqrt(_over_space(jnp.square(x)) + _EPSILON), prior)
     threshold = prior(f"{name}_threshold", x.shape[-1:])
-    return jnp.where(scaled > threshold, scaled, threshold)
+    return jax.nn.relu(scaled - threshold) + threshold
 
 
 def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRIOR) -> jax.Array:
@@ -36,8 +36,11 @@ def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRI
         per_group = per_channel.reshape(len(x), groups, -1).mean(-1)
         return per_group.repeat(x.shape[-1] // groups, -1).reshape(per_channel.shape)
 
-    centred = x - mean(x)
-    return _affine(name, centred, jax.lax.rsqrt(mean(centred * centred) + _EPSILON), prior)
+    # The variance is the same about any fixed point; taking it so spares the gradient a pass over the images.
+    centre = mean(x)
+    fixed = jax.lax.stop_gradient(centre)
+    variance = mean(jnp.square(x - fixed)) - jnp.square(centre - fixed)
+    return _affine(name, x, jax.lax.rsqrt(variance + _EPSILON), prior, centre)
 
 
 def layer_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
@@ -50,5 +53,8 @@ def _over_space(x: jax.Array) -> jax.Array:
     return jnp.mean(x, range(1, x.ndim - 1), keepdims=True)
 
 
-def _affine(name: str, x: jax.Array, factor: jax.Array, prior: Prior) -> jax.Array:
-    return x * (factor * (1 + prior(f"{name}_gain", x.shape[-1:]))) + prior(f"{name}_offset", x.shape[-1:])
+def _affine(name: str, x: jax.Array, factor: jax.Array, prior: Prior, centre: jax.Array | None = None) -> jax.Array:
+    """`gain · factor · (x - centre) + offset`, with one product and one sum on `x` itself."""
+    scale = factor * (1 + prior(f"{name}_gain", x.shape[-1:]))
+    offset = prior(f"{name}_offset", x.shape[-1:])
+    return x * scale + (offset if centre is None else offset - centre * scale)

@@ -41,7 +41,7 @@ class ResNet(ImageNetwork):
     prior: Prior | Sequence[Prior] = WEIGHT_PRIOR
     likelihood: str = "categorical"
     _: KW_ONLY
-    norm: str | None = "group"
+    norm: str | None = "filter-response"
     norm_prior: Prior = NORM_PRIOR
     bias_prior: Prior | Sequence[Prior] = BIAS_PRIOR
 

@@ -18,7 +18,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from bnnppl.program.convolution_forms import Window, forward, input_gradient, weight_gradient
+from bnnppl.program.convolution_forms import Window, forward, input_gradient, regrouped, weight_gradient
 
 _INPUTS, _WEIGHT, _OUTPUTS = range(3)
 _FORMS = (input_gradient, weight_gradient, forward)
@@ -47,7 +47,8 @@ def convolve(inputs: jax.Array, weight: jax.Array, **params: Any) -> jax.Array:
         groups=groups,
         space=inputs.shape[1:-1],
     )
-    outputs = _derivative.bind(inputs, weight, wanted=_OUTPUTS, window=window)
+    *operands, compact = regrouped(inputs, weight, window)
+    outputs = _derivative.bind(*operands, wanted=_OUTPUTS, window=compact).reshape(len(inputs), *window.places, -1)
     return outputs.transpose(np.argsort([out_rows, *places, units]))
 
 

@@ -1,12 +1,14 @@
 """`Program`: a model with its data, as pure JAX functions of one flat vector. It is all that a method sees."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import jax
 from jax.extend.core import Var
 
 from bnnppl.errors import ModelError
+from bnnppl.program.chunks import chunk_length, sum_in_chunks
 from bnnppl.program.fused import FusedPath, masked_sum
 from bnnppl.program.graph import Graph, X, Y
 from bnnppl.program.layers import Layer, Rule, find_layers, run_through
@@ -78,14 +80,16 @@ class Program:
     def log_likelihood(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
         """The log-likelihood of all the data, or a batch's unbiased estimate of it.
 
-        This takes the fused path where it can, which has first derivatives in reverse mode only.
+        This takes the fused path where it can, which has first derivatives in reverse mode only. Rows whose
+        activations would be large go through in chunks, and so does their gradient.
         """
         batch = self.data if batch is None else batch
-        graph, known = self._bind(weights, batch)
-        if self.fused is None or not self.fused.suits(graph):
-            return batch.factor * masked_sum(graph.evaluate(graph.outputs["terms"], known), batch.mask)
-        packed = batch.packed or self.fused.pack(graph, known, batch.mask)
-        return batch.factor * self.fused.log_likelihood(graph, known, packed, batch.mask)
+        values = self.constrain(weights)
+        length = None if self.model.coupling or batch.packed else chunk_length(self.model.probe, count(batch.x))
+        if length is None:
+            return batch.factor * _total(self.model, self.fused, values, batch)
+        total = partial(_total_of_chunk, self.model, self.fused)
+        return batch.factor * sum_in_chunks(total, length, values, (batch.x, batch.y, batch.mask))
 
     def log_density(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
         """The unnormalised log density that methods aim at, temperatures included."""
@@ -129,12 +133,28 @@ class Program:
         )
         return "fused" if self.fused and self.fused.suits(self.model.likelihood_graph(x, y)) else "general"
 
-    def _bind(self, weights: jax.Array, batch: Batch) -> tuple[Graph, dict[Var, Any]]:
-        graph = self.model.likelihood_graph(batch.x, batch.y)
-        return graph, graph.bind({**self.constrain(weights), X: batch.x, Y: batch.y})
-
     def _evaluate(self, output: str, weights: jax.Array, batch: Batch, through: Rule | None) -> Any:
-        graph, known = self._bind(weights, batch)
+        graph, known = _bind(self.model, self.constrain(weights), batch)
         if through is not None:
             run_through(graph, through, known)
         return graph.evaluate(graph.outputs[output], known)
+
+
+def _bind(model: Model, values: dict[str, Any], batch: Batch) -> tuple[Graph, dict[Var, Any]]:
+    graph = model.likelihood_graph(batch.x, batch.y)
+    return graph, graph.bind({**values, X: batch.x, Y: batch.y})
+
+
+def _total(model: Model, fused: FusedPath | None, values: dict[str, Any], batch: Batch) -> jax.Array:
+    """The sum of the batch's log-likelihood terms, given the value of every site."""
+    graph, known = _bind(model, values, batch)
+    if fused is None or not fused.suits(graph):
+        return masked_sum(graph.evaluate(graph.outputs["terms"], known), batch.mask)
+    return fused.log_likelihood(graph, known, batch.packed or fused.pack(graph, known, batch.mask), batch.mask)
+
+
+def _total_of_chunk(
+    model: Model, fused: FusedPath | None, values: dict[str, Any], rows: Any, counted: jax.Array
+) -> jax.Array:
+    x, y, mask = rows
+    return _total(model, fused, values, Batch(x, y, counted if mask is None else counted & mask))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from bnnppl.program import substitutes
+from bnnppl.program import convolution_forms, substitutes
 from bnnppl.program.graph import Graph
 from bnnppl.program.numerics import QUICK_COMPILE
 
@@ -35,6 +35,7 @@ def in_loop(x, w):
 # The function, and the shapes of its two arguments.
 CASES = {
     "few units": (convolution((1, 1), "SAME"), (3, 6, 8, 1), (5, 5, 1, 3)),
+    "many rows": (convolution((1, 1), "VALID"), (35, 5, 5, 4), (3, 3, 4, 4)),
     "channels first": (convolution((2, 2), "VALID", None), (3, 2, 8, 9), (4, 2, 3, 3)),
     "strided": (convolution((2, 3), ((1, 1), (2, 0))), (2, 8, 11, 3), (3, 2, 3, 4)),
     "stride beyond the filter": (convolution((3, 2), "VALID"), (2, 8, 8, 3), (1, 1, 3, 4)),
@@ -53,11 +54,11 @@ CASES = {
 }
 
 
-def pair(case):
+def pair(case, dtype=np.float32):
     """JAX's own function, the same as a graph evaluates it, and arguments."""
     function, *shapes = CASES[case]
     rng = np.random.default_rng(0)
-    x, w = (rng.standard_normal(shape, np.float32) / 2 for shape in shapes)
+    x, w = (rng.standard_normal(shape, dtype) / 2 for shape in shapes)
     graph = Graph(lambda given: {"result": function(given["x"], given["w"])}, {"x": x, "w": w})
     return function, lambda x, w: graph("result", {"x": x, "w": w}), x, w
 
@@ -71,9 +72,18 @@ def assert_close(ours, theirs):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_values_and_gradients(case):
+def test_values_and_gradients(case, monkeypatch):
+    monkeypatch.setattr(convolution_forms, "_CACHED", 1)
     own, fast, x, w = pair(case)
     assert_close(*compiled(lambda x, w: [(f(x, w), gradient(f)(x, w)) for f in (fast, own)])(x, w))
+
+
+@pytest.mark.parametrize("case", ["cropped", "dilated", "grouped"])
+def test_double_precision(case):
+    with jax.enable_x64(True):
+        own, fast, x, w = pair(case, np.float64)
+        results = compiled(lambda x, w: [gradient(f)(x, w) for f in (fast, own)])(x, w)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-12), *results)
 
 
 @pytest.mark.parametrize("case", ["strided", "grouped", "max"])
