@@ -45,7 +45,8 @@ def _sum_in_chunks_jvp(total: Total, length: int, primals: Any, tangents: Any) -
     moving = {i: tangent for i, tangent in enumerate(jax.tree.leaves(tangents)) if type(tangent) is not SymbolicZero}
 
     def of_chunk(varied: dict[int, jax.Array], start: jax.Array) -> jax.Array:
-        return _of_chunk(total, length, start, *tree.unflatten(varied.get(i, leaf) for i, leaf in enumerate(leaves)))
+        shared, rows = jax.tree.unflatten(tree, [varied.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return _of_chunk(total, length, start, shared, rows)
 
     with_gradient = partial(jax.value_and_grad(of_chunk), {i: leaves[i] for i in moving})
     value, gradient = _accumulate(with_gradient, length, count(primals[1]))
@@ -61,7 +62,7 @@ def _of_chunk(total: Total, length: int, start: jax.Array, shared: Any, rows: An
 def _accumulate(of_chunk: Callable[[Any], Any], length: int, rows: int) -> Any:
     """With Kahan's compensation: a Metropolis test needs the last digits of a sum over thousands of chunks."""
 
-    def add(carry: tuple[Any, Any], start: jax.Array) -> tuple[tuple[Any, Any], None]:
+    def add(carry: tuple[Any, Any], start: Any) -> tuple[tuple[Any, Any], None]:
         sums, excess = carry
         terms = jax.tree.map(jnp.subtract, traced(start), excess)
         grown = jax.tree.map(jnp.add, sums, terms)

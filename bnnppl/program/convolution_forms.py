@@ -6,6 +6,7 @@ Inputs are (rows, *space, channels), weights (*size, channels / groups, units) a
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -104,9 +105,9 @@ def weight_gradient(inputs: jax.Array, outputs: jax.Array, window: Window) -> ja
         return _weight_gradient(inputs, outputs, window)
     length = next((n for n in range(length, length // 2, -1) if rows % n == 0), length)
 
-    def add(gradient: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
-        parts = (jax.lax.dynamic_slice_in_dim(array, start, length) for array in (inputs, outputs))
-        return gradient + _weight_gradient(*parts, window), None
+    def add(gradient: jax.Array, start: Any) -> tuple[jax.Array, None]:
+        seen, made = (jax.lax.dynamic_slice_in_dim(array, start, length) for array in (inputs, outputs))
+        return gradient + _weight_gradient(seen, made, window), None
 
     whole = rows - rows % length
     gradient = jnp.zeros((*window.size, inputs.shape[-1] // window.groups, outputs.shape[-1]), inputs.dtype)
@@ -185,7 +186,7 @@ def _by_products(inputs: jax.Array, weight: jax.Array, window: Window) -> jax.Ar
     extent = np.array(inputs.shape[1:-1]) - (np.array(size) - 1) * window.dilation
     strided = (slice(None), *(slice(None, None, stride) for stride in window.strides))
 
-    def add(outputs: jax.Array, tap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+    def add(outputs: jax.Array, tap: Any) -> tuple[jax.Array, None]:
         start, matrix = tap
         seen = jax.lax.dynamic_slice(inputs, start, (len(inputs), *extent, inputs.shape[-1]))[strided]
         grouped = seen.reshape(*seen.shape[:-1], window.groups, -1)

@@ -121,7 +121,8 @@ def test_bytes_give_what_standardised_floats_give(model, axes):
     x, y = RNG.integers([256, 50, 3], size=(20, 6, 6, 3)).astype(np.uint8), np.arange(20) % 2
     program, weights = program_of(model, x, y)
     plain, _ = program_of(replace(model, standardize=False), (x - x.mean(axes)) / x.std(axes), y)
-    assert program.data.x.dtype == np.uint8 and program.data.packed is None
+    assert program.data.x.dtype == np.uint8
+    assert program.data.packed is None
     densities = run_once(lambda *programs: [p.log_density(weights) for p in programs], program, plain)
     np.testing.assert_allclose(*densities, rtol=1e-5)
 
