@@ -6,6 +6,7 @@ from bnnppl.methods.functional import *  # noqa: F403
 from bnnppl.methods.mcmc import *  # noqa: F403
 from bnnppl.methods.method import Method, Result
 from bnnppl.methods.sgmcmc import *  # noqa: F403
+from bnnppl.methods.trained import *  # noqa: F403
 from bnnppl.methods.variational import *  # noqa: F403
 
 __all__ = ["METHODS", "Method", "Result", "resolve"]

@@ -50,14 +50,15 @@ def test_it_learns_the_function_and_the_noise(posterior):
     prediction = posterior.predict(X_TEST)
     assert np.sqrt(np.mean((prediction.mean - Y_TEST) ** 2)) < 0.6 * Y_TEST.std()
     assert prediction.log_prob(Y_TEST).mean() > -0.8
-    assert (prediction.epistemic_std > 0).all()
+    assert (prediction.epistemic_std > 0).all() or posterior.method.name == "map"  # one network has no doubt
 
 
 def test_one_draw_is_one_function(posterior):
     draws = posterior.predict(X_TEST).draws
     assert draws.shape == (*posterior.shape, 40)
     np.testing.assert_allclose(posterior.predict(X_TEST[::-1]).draws[..., ::-1], draws, atol=1e-5)
-    np.testing.assert_allclose(jax.jit(posterior.function(draw=3))(X_TEST[:5]), draws[0, 3, :5], atol=1e-5)
+    draw = min(3, posterior.shape[1] - 1)
+    np.testing.assert_allclose(jax.jit(posterior.function(draw))(X_TEST[:5]), draws[0, draw, :5], atol=1e-5)
 
 
 def test_the_seed_fixes_the_draws_and_a_second_fit_compiles_nothing(posterior):
@@ -71,6 +72,8 @@ def test_the_seed_fixes_the_draws_and_a_second_fit_compiles_nothing(posterior):
 
 
 def test_extending_keeps_the_draws_so_far(posterior):
+    if posterior.method.name in ("map", "ensemble"):
+        pytest.skip("each draw is a trained network")
     chains, draws = posterior.shape
     longer = posterior.extend(draws=10)
     assert (longer.shape, posterior.shape) == ((chains, draws + 10), (chains, draws))
