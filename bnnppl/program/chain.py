@@ -56,7 +56,7 @@ def recognise(graph: Graph) -> tuple[DenseChain, tuple[float, ...]] | None:
         return None
     hidden, heads = found
     uses = [*hidden, heads[0]]
-    probes = [_probe(graph.rows, use.layer.shape[1]) for use in hidden]
+    probes = [_probe(graph.rows, use.layer.shape[1]).astype(use.after.variable.aval.dtype) for use in hidden]
 
     def activate(index: int, outputs: jax.Array) -> jax.Array:
         known: dict = {}
