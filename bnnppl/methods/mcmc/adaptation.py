@@ -1,4 +1,4 @@
-"""Warm-up for Hamiltonian samplers: the step size by dual averaging, and a diagonal metric in growing windows.
+"""Warm-up: the step size by stochastic approximation, and a diagonal metric from the moments of growing windows.
 
 The inverse mass is sqrt(Var θ / Var ∇U) (Seyboldt et al., nutpie). It is exact for independent Gaussians however
 little the chain has moved, and lies between a network's stiff and slack directions, where Var θ sees only the slack.
@@ -9,50 +9,58 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc_util import build_adaptation_schedule, dual_averaging
+from numpyro.infer.hmc_util import build_adaptation_schedule
 
-_FIRST_STEP_SIZE = 0.01
-_start_averaging, _average = dual_averaging()
-
-
-class Tuning(NamedTuple):
-    step_size: jax.Array
-    inverse_mass: jax.Array
-    averaging: Any
-    seen: jax.Array  # draws in the current window
-    mean: jax.Array  # (2, size): of the weights and of their gradients
-    squares: jax.Array  # (2, size): summed squared deviations from that
+FIRST_STEP_SIZE = 0.01
+_GAIN = 2.0
 
 
-def start_tuning(weights: jax.Array, step_size: float | None) -> Tuning:
-    return _new_window(jnp.array(step_size or _FIRST_STEP_SIZE, weights.dtype), jnp.ones_like(weights))
+class Search(NamedTuple):
+    """The search for the step size at which some excess, of rejections or of error, averages zero."""
+
+    step_size: Any
+    turns: Any  # how often the excess has changed sign
+    excess: Any  # the last one
 
 
-def tune(
-    tuning: Tuning,
-    iteration: jax.Array,
-    warmup: int,
-    shortfall: jax.Array | None,
-    weights: jax.Array,
-    gradient: jax.Array,
-) -> Tuning:
-    """Learn from a warm-up draw. `shortfall` is the target acceptance less the draw's; None keeps the step size."""
-    step_size, averaging = tuning.step_size, tuning.averaging
-    if shortfall is not None:
-        averaging = _average(shortfall, averaging)
-        step_size = jnp.exp(jnp.where(iteration == warmup - 1, averaging[1], averaging[0]))
+def search(state: Search, excess: jax.Array) -> Search:
+    """A Robbins-Monro step on the log step size, whose gain falls only when it turns round (Kesten 1958).
 
-    point, seen = jnp.stack([weights, gradient]), tuning.seen + 1
-    mean = tuning.mean + (point - tuning.mean) / seen
-    squares = tuning.squares + (point - tuning.mean) * (point - mean)
-    going_on = Tuning(step_size, tuning.inverse_mass, averaging, seen, mean, squares)
-
-    estimate = jnp.sqrt(squares[0]) / jnp.sqrt(squares[1])
-    inverse_mass = jnp.where(jnp.isfinite(estimate) & (estimate > 0), estimate, tuning.inverse_mass)
-    window_ends = jnp.isin(iteration, np.array([window.end for window in build_adaptation_schedule(warmup)][:-1]))
-    return jax.tree.map(lambda a, b: jnp.where(window_ends, a, b), _new_window(step_size, inverse_mass), going_on)
+    It travels fast while it is far off, and then settles. Dual averaging keeps swinging, and as acceptance falls
+    steeply above the right step size, the mean of its swings is well below it.
+    """
+    turns = state.turns + (excess * state.excess < 0)
+    change = jnp.clip(-_GAIN * excess / (1 + turns / 2), -1, 1)
+    return Search(state.step_size * jnp.exp(change), turns, excess)
 
 
-def _new_window(step_size: jax.Array, inverse_mass: jax.Array) -> Tuning:
-    zeros = jnp.zeros((2, len(inverse_mass)), inverse_mass.dtype)
-    return Tuning(step_size, inverse_mass, _start_averaging(jnp.log(10 * step_size)), jnp.zeros(()), zeros, zeros)
+class Moments(NamedTuple):
+    """Of the weights and of their gradients, over one window."""
+
+    seen: Any
+    mean: Any  # (2, size)
+    squares: Any  # (2, size): summed squared deviations from the mean
+
+
+def no_moments(weights: np.ndarray) -> Moments:
+    """For weights of shape (chain, size)."""
+    zeros = np.zeros_like(np.stack([weights, weights], axis=1))
+    return Moments(zeros[:, 0, 0], zeros, zeros)
+
+
+def observe(moments: Moments, weights: jax.Array, gradient: jax.Array) -> Moments:
+    point, seen = jnp.stack([weights, gradient]), moments.seen + 1
+    mean = moments.mean + (point - moments.mean) / seen
+    return Moments(seen, mean, moments.squares + (point - moments.mean) * (point - mean))
+
+
+def inverse_mass(squares: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """From a window's `squares`, (..., 2, size). Weights that tell nothing keep their `earlier` value."""
+    with np.errstate(all="ignore"):
+        estimate = np.sqrt(squares[..., 0, :]) / np.sqrt(squares[..., 1, :])
+    return np.where(np.isfinite(estimate) & (estimate > 0), estimate, earlier)
+
+
+def windows(warmup: int) -> list[int]:
+    """The lengths of Stan's windows. The metric is updated after each but the last."""
+    return [window.end - window.start + 1 for window in build_adaptation_schedule(warmup)] if warmup else []

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bnnppl.errors import InferenceError
-from bnnppl.methods.mcmc.adaptation import Tuning, start_tuning, tune
+from bnnppl.methods.mcmc import adaptation
+from bnnppl.methods.mcmc.adaptation import Moments, Search
+from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints, require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
@@ -18,36 +18,37 @@ from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.runner import Runner, Tick
 
 MAX_ENERGY_ERROR = 1000.0  # beyond this, a trajectory has diverged
-_DIVERGENT_SHARE = 0.02  # more divergent transitions than this bias the draws
 _LOW_BFMI = 0.3
 
 
 class Point(NamedTuple):
     """A point in phase space. The potential is minus the log density."""
 
-    weights: jax.Array
-    momentum: jax.Array
-    potential: jax.Array
-    gradient: jax.Array
+    weights: Any
+    momentum: Any
+    potential: Any
+    gradient: Any
 
 
 class Transition(NamedTuple):
     """Under ArviZ's names."""
 
-    energy: jax.Array
-    acceptance_rate: jax.Array
-    diverging: jax.Array
-    n_steps: jax.Array
-    reached_max_treedepth: jax.Array
+    energy: Any
+    acceptance_rate: Any
+    diverging: Any
+    n_steps: Any
+    reached_max_treedepth: Any
 
 
 class State(NamedTuple):
     point: Point
-    tuning: Tuning
-    iteration: jax.Array
-    typical_steps: jax.Array  # a running mean of the leapfrog steps in a transition, frozen after warm-up
+    inverse_mass: Any
+    search: Search
+    moments: Moments
+    is_warming_up: Any
+    typical_steps: Any  # a running mean of the leapfrog steps in a transition, frozen after warm-up
     last: Transition
-    divergences: jax.Array  # since warm-up, thinned draws included
+    divergences: Any  # since warm-up, thinned draws included
 
 
 def potential_and_gradient(program: Program, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -94,47 +95,61 @@ class Hamiltonian(Sampler):
         """One transition from `state.point`, which has a fresh momentum."""
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
-        kernel = replace(self, chains=1, draws=1, thin=1)  # settings that need no compiled code of their own
-        firsts = [jax.device_get(_start(program, w, self.step_size)) for w in runner.starting_points(self.chains)]
-        states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
-        if not (np.isfinite(states.point.potential).all() and np.isfinite(states.point.gradient).all()):
-            raise InferenceError(
-                "The log density or its gradient is not finite at the start. Check that scales are positive, and "
-                "look for a log, root or exp of unscaled values; or give a valid start with `init=`."
-            )
-        states, _ = runner.run(program, kernel, states, self.warmup, phase="warm-up")
-        return Chains(kernel, states, self.thin)
+        kernel = replace(self, chains=1, warmup=0, draws=1, thin=1)  # settings that need no compiled code of their own
+        state, windows = self._start(program, runner.starting_points(self.chains)), adaptation.windows(self.warmup)
+        for number, length in enumerate(windows, 1):
+            state, _ = runner.run(program, kernel, state, length, phase=f"warm-up {number}/{len(windows)}")
+            if number < len(windows):
+                state = state._replace(
+                    inverse_mass=adaptation.inverse_mass(state.moments.squares, state.inverse_mass),
+                    search=state.search._replace(turns=np.zeros_like(state.search.turns)),
+                )
+            state = state._replace(moments=adaptation.no_moments(state.point.weights))
+        return Chains(kernel, state._replace(is_warming_up=np.zeros(self.chains, bool)), self.thin)
+
+    def _start(self, program: Program, weights: np.ndarray) -> State:
+        potential, gradient = map(np.stack, zip(*(_evaluate(program, point) for point in weights), strict=True))
+        require_finite_start(np.isfinite(potential).all() and np.isfinite(gradient).all())
+        zeros, counts, no = np.zeros_like(potential), np.zeros(len(weights), np.int32), np.zeros(len(weights), bool)
+        return State(
+            point=Point(weights, np.zeros_like(weights), potential, gradient),
+            inverse_mass=np.ones_like(weights),
+            search=Search(zeros + (self.step_size or adaptation.FIRST_STEP_SIZE), zeros, zeros),
+            moments=adaptation.no_moments(weights),
+            is_warming_up=~no,
+            typical_steps=zeros + 1,
+            last=Transition(potential, zeros, no, counts, no),
+            divergences=counts,
+        )
 
     def step(self, program: Program, state: State, tick: Tick) -> State:
         momentum_key, move_key = jax.random.split(tick.key)
-        momentum = jax.random.normal(momentum_key, state.point.weights.shape) / jnp.sqrt(state.tuning.inverse_mass)
+        momentum = jax.random.normal(momentum_key, state.point.weights.shape) / jnp.sqrt(state.inverse_mass)
         point, last = self.move(program, state._replace(point=state.point._replace(momentum=momentum)), move_key)
         last = Transition(*(new.astype(old.dtype) for new, old in zip(last, state.last, strict=True)))
-        state = state._replace(point=point, last=last)
-
-        def adapt(state: State) -> State:
-            shortfall = None if self.step_size else self.target_acceptance - last.acceptance_rate
-            tuning = tune(state.tuning, state.iteration, self.warmup, shortfall, point.weights, point.gradient)
-            return state._replace(tuning=tuning, typical_steps=0.8 * state.typical_steps + 0.2 * last.n_steps)
-
-        def count(state: State) -> State:
-            return state._replace(divergences=state.divergences + last.diverging)
-
-        state = jax.lax.cond(state.iteration < self.warmup, adapt, count, state) if self.warmup else count(state)
-        return state._replace(iteration=state.iteration + 1)
+        if self.step_size is None:
+            excess = jnp.where(state.is_warming_up, self.target_acceptance - last.acceptance_rate, 0)
+            state = state._replace(search=adaptation.search(state.search, excess))
+        return state._replace(
+            point=point,
+            moments=adaptation.observe(state.moments, point.weights, point.gradient),
+            typical_steps=state.typical_steps + 0.2 * state.is_warming_up * (last.n_steps - state.typical_steps),
+            last=last,
+            divergences=state.divergences + (last.diverging & ~state.is_warming_up),
+        )
 
     def record(self, program: Program, state: State) -> dict[str, Any]:
         point = state.point
         return {
             "weights": point.weights,
             "lp": -point.potential,
-            "step_size": state.tuning.step_size,
+            "step_size": state.search.step_size,
             **state.last._asdict(),
         }
 
     def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
-        divergences = int(chains.states.divergences.sum())
-        divergent_share = divergences / np.sum(chains.states.iteration - self.warmup)
+        state = chains.states
+        divergences = int(state.divergences.sum())
         saturated = float(stats["reached_max_treedepth"].mean())
         energy = stats["energy"].astype(float)
         with np.errstate(all="ignore"):
@@ -146,18 +161,8 @@ class Hamiltonian(Sampler):
             "acceptance rate": float(stats["acceptance_rate"].mean()),
             "steps per draw": float(stats["n_steps"].mean()),
         }
-        diverged = (
-            f"{divergences} transitions diverged ({divergent_share:.1%}), so part of the posterior may be missed. "
-            "Try `target_acceptance=0.95`, or write hierarchical priors non-centred.",
-        )
-        hints = []
-        # Rounding disturbs the Metropolis test once it nears 0.1 in the energy, or a step nears the weights' spacing.
-        point, tuning = chains.states.point, chains.states.tuning
-        strides = tuning.step_size[:, None] * np.sqrt(tuning.inverse_mass) / np.spacing(np.abs(point.weights))
-        if program.model.numerics.dtype == "float32" and (
-            np.spacing(np.abs(point.potential)).max() > 0.05 or strides.min() < 100
-        ):
-            hints.append("The steps are near the limit of float32. Rescale the data, or fit with dtype='float64'.")
+        point, strides = state.point, state.search.step_size[:, None] * np.sqrt(state.inverse_mass)
+        hints = precision_hints(point.weights, point.potential, strides)
         if saturated > 0.5:
             hints.append(
                 f"{saturated:.0%} of trajectories were cut at the step limit: the posterior is ill-conditioned. Longer "
@@ -165,14 +170,8 @@ class Hamiltonian(Sampler):
             )
         if bfmi < _LOW_BFMI:
             hints.append(f"E-BFMI is {bfmi:.2f}, so the energy mixes slowly. Write hierarchical priors non-centred.")
-        if divergent_share > _DIVERGENT_SHARE:
-            return Findings(checks, faults=diverged, hints=tuple(hints))
-        return Findings(checks, warnings=diverged if divergences else (), hints=tuple(hints))
+        found = divergence_findings(divergences, state.moments.seen.sum(), "`target_acceptance=0.95`")
+        return replace(found, checks=checks, hints=tuple(hints))
 
 
-@partial(jax.jit, static_argnums=2, compiler_options=QUICK_COMPILE)
-def _start(program: Program, weights: jax.Array, step_size: float | None) -> State:
-    point = Point(weights, jnp.zeros_like(weights), *potential_and_gradient(program, weights))
-    zero, false = jnp.zeros((), jnp.int32), jnp.array(False)
-    last = Transition(point.potential, jnp.zeros(()), false, zero, false)
-    return State(point, start_tuning(weights, step_size), zero, jnp.ones(()), last, zero)
+_evaluate = jax.jit(potential_and_gradient, compiler_options=QUICK_COMPILE)

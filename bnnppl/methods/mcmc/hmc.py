@@ -40,7 +40,7 @@ class HMC(Hamiltonian):
         self.require("max_leapfrog_steps", self.max_leapfrog_steps >= 1, "at least 1")
 
     def move(self, program: Program, state: State, key: jax.Array) -> tuple[Point, Transition]:
-        start, step_size, inverse_mass = state.point, state.tuning.step_size, state.tuning.inverse_mass
+        start, step_size, inverse_mass = state.point, state.search.step_size, state.inverse_mass
         jitter, threshold = jax.random.uniform(key, (2,))
         wanted = self.trajectory_length / step_size
         steps = jnp.ceil((0.5 + jitter) * jnp.minimum(wanted, self.max_leapfrog_steps)).astype(jnp.int32)
