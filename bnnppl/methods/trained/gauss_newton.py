@@ -85,7 +85,7 @@ def _pass(
     request: Request, program: Program, vector: jax.Array, entries: jax.Array, index: jax.Array, mask: jax.Array
 ) -> tuple[Sums, jax.Array]:
     model = program.model
-    batch = replace(program.data if model.coupling else program.batch(index), mask=mask)
+    batch = program.data if model.coupling else program.batch(index)
 
     def bind(vector: jax.Array, x: Any, y: jax.Array) -> tuple[Outputs, dict[Any, Any]]:
         values = model.constrain(vector[: program.size], vector[program.size :])
@@ -107,7 +107,8 @@ def _pass(
     root = outputs.fisher_root(known, at, jax.random.fold_in(jax.random.key(0), index[0])) * mask[:, None]
 
     weight = outputs.graph.evaluate(outputs.graph.outputs["weight"], known)
-    batch = replace(batch, mask=mask & weight.reshape(len(mask), -1).any(1))  # without the rows that the model masks
+    mask &= weight.reshape(len(mask), -1).any(1)  # without the rows that the model masks
+    batch = replace(batch, mask=mask)
     factors, squares = {}, {}
     if request.factored or request.squared:
         (gradients,) = jax.vmap(pull_back)(root)
@@ -123,9 +124,9 @@ def _pass(
     elif model.coupling:
         jacobian = jax.lax.map(lambda n: pulled_back(batch.x, batch.y, root * (index == n)[:, None]), index)
     else:
-        singly = jax.tree.map(lambda part: part[:, None], (batch.x, batch.y))
-        jacobian = jax.vmap(pulled_back)(*singly, root.swapaxes(0, 1)[:, :, None])
-    sums = Sums(*_fit(outputs, known, at, batch), jnp.sum(batch.mask), factors, squares)
+        x, y = jax.tree.map(lambda part: part[:, None], (batch.x, batch.y))
+        jacobian = jax.vmap(pulled_back)(x, y, root.swapaxes(0, 1)[:, :, None])
+    sums = Sums(*_fit(outputs, known, at, batch), mask.sum(), factors, squares)
     return sums, jacobian.reshape(-1, len(entries)) if request.sites else jacobian
 
 
@@ -134,7 +135,7 @@ def _factors(call: LayerCall, gradients: jax.Array, batch: Batch, with_bias: boo
         return input_factor(call, batch, with_bias), output_factor(gradients)
     # One unit's exact block is no larger than its input factor would be.
     inputs = jnp.pad(call.inputs, ((0, 0), (0, int(with_bias))), constant_values=1)
-    return inputs.T @ (inputs * (gradients**2).sum(0)), jnp.sum(batch.mask, dtype=inputs.dtype).reshape(1, 1)
+    return inputs.T @ (inputs * (gradients**2).sum(0)), masked_sum(jnp.ones(len(inputs)), batch.mask).reshape(1, 1)
 
 
 def _squares(call: LayerCall, gradients: jax.Array) -> jax.Array:
@@ -143,11 +144,12 @@ def _squares(call: LayerCall, gradients: jax.Array) -> jax.Array:
     return jnp.pad(call.inputs**2, ((0, 0), (0, 1)), constant_values=1).T @ (gradients**2).sum(0)
 
 
-def _fit(outputs: Outputs, known: dict[Any, Any], at: jax.Array, batch: Batch) -> tuple[jax.Array, ...]:
+def _fit(outputs: Outputs, known: dict[Any, Any], at: jax.Array, batch: Batch) -> tuple[Any, Any, Any]:
     terms, target, weight = (
         outputs.graph.evaluate(outputs.graph.outputs[n], known) for n in ("terms", "value", "weight")
     )
     distribution, misfit = outputs.distribution(known, at), jnp.zeros_like(weight)
     if isinstance(distribution, dist.Normal):
         misfit = weight * ((target - distribution.loc) / distribution.scale) ** 2
-    return tuple(masked_sum(part.reshape(len(at), -1).sum(1), batch.mask) for part in (terms, misfit, weight))
+    terms, misfit, weight = (masked_sum(a.reshape(len(at), -1).sum(1), batch.mask) for a in (terms, misfit, weight))
+    return terms, misfit, weight

@@ -27,7 +27,7 @@ class _Link(NamedTuple):
 
 def row_parameters(model: Model, graph: Graph, rows: int) -> list[Atom]:
     """The variables of a graph's distribution that depend on both sites and rows."""
-    found = {}
+    found: dict[Atom, None] = {}
     for atom in jax.tree.leaves(graph.outputs["distribution"]):
         sources = graph.sources(atom)
         if sources - ROWS and atom.aval.shape[:1] == (rows,) and (X in sources or model.coupling):
@@ -88,7 +88,7 @@ class Outputs:
 
 def _constraints(distribution: Any) -> dict[int, Any]:
     """The constraint on each parameter, by the identity of its variable, down through mixtures and transforms."""
-    found = {}
+    found: dict[int, Any] = {}
     for name, field in vars(distribution).items():
         for part in jax.tree.leaves(field, lambda node: isinstance(node, dist.Distribution)):
             if isinstance(part, dist.Distribution):
