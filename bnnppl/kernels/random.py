@@ -5,6 +5,7 @@ so a loop gets fresh numbers from one key by passing its index, and never has to
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -13,14 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from bnnppl.kernels import ffi, host, special
-from bnnppl.kernels.vector import F32, I32, I64, Code, Value
+from bnnppl.kernels.vector import F32, I32, I64, Code, Index, Value
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_INCREMENTS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
 _WORD = 0xFFFFFFFF
-_LANES = 32  # counters taken at once, on every host, so that the order of the numbers does not depend on it
-_GROUP = 4 * _LANES
+LANES = 32  # counters taken at once, on every host, so that the order of the numbers does not depend on it
+GROUP = 4 * LANES
 
 
 def normal(key: Array, shape: tuple[int, ...], *streams: Array | int, dtype: Any = jnp.float32) -> Array:
@@ -28,37 +29,52 @@ def normal(key: Array, shape: tuple[int, ...], *streams: Array | int, dtype: Any
 
     Streams that are left out count as 0. Off the CPU, and in float64, the numbers come from `jax.random`.
     """
-    if len(streams) > 2:
-        raise ValueError(f"There are at most two streams, but got {len(streams)}.")
-    streams, size, words = (*streams, 0, 0)[:2], math.prod(shape), jax.random.key_data(key)
-    if not (size and dtype == jnp.float32 and words.shape == (2,) and _runs_here()):
-        for stream in streams:
+    size = math.prod(shape)
+    if not is_generated_here(key, size, dtype):
+        for stream in _two(streams):
             key = jax.random.fold_in(key, stream)
         return jax.random.normal(key, shape, dtype)
-    padded = jax.ShapeDtypeStruct((size + -size % _GROUP,), jnp.float32)
-    counters = (jnp.asarray(stream).astype(jnp.int32).reshape(()) for stream in streams)
-    return jax.ffi.ffi_call(_target(), padded, vmap_method="sequential")(words, *counters)[:size].reshape(shape)
+    padded = jax.ShapeDtypeStruct((size + -size % GROUP,), jnp.float32)
+    return jax.ffi.ffi_call(_target(), padded, vmap_method="sequential")(*source(key, streams))[:size].reshape(shape)
 
 
-def _runs_here() -> bool:
+def is_generated_here(key: Array, size: int, dtype: Any) -> bool:
+    if not size or dtype != jnp.float32 or jax.random.key_data(key).shape != (2,):
+        return False
     return host.is_default_device() and host.vector_unit() is not None and ffi.is_supported()
+
+
+def source(key: Array, streams: tuple[Array | int, ...]) -> list[Array]:
+    """The first three arguments of a call that uses `groups`."""
+    return [jax.random.key_data(key), *(jnp.asarray(stream).astype(jnp.int32).reshape(()) for stream in _two(streams))]
+
+
+def groups(code: Code, arguments: ffi.Buffers, count: Index) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop over `count` groups of numbers, giving each one's offset and its four vectors."""
+
+    def word(position: int, offset: int = 0) -> Value:
+        return (arguments.data(position, I32) + offset).load().convert("zext", I64).broadcast(LANES)
+
+    key, streams = [word(0), word(0, 1)], [word(1), word(2)]
+    lanes = Value(code, key[0].raw.type(list(range(LANES))))
+    with code.loop(0, count) as group:
+        position = (group * LANES).broadcast(LANES) + lanes
+        words = _philox([position, position.apply("lshr", 32), *streams], key)
+        yield group * GROUP, [*_box_muller(*words[:2]), *_box_muller(*words[2:])]
+
+
+def _two(streams: tuple[Array | int, ...]) -> tuple[Array | int, ...]:
+    if len(streams) > 2:
+        raise ValueError(f"There are at most two streams, but got {len(streams)}.")
+    return (*streams, 0, 0)[:2]
 
 
 @cache
 def _target() -> str:
-    """(key, stream, stream) -> whole groups of numbers."""
-
     def write(code: Code, arguments: ffi.Buffers, results: ffi.Buffers) -> None:
-        def word(position: int, offset: int = 0) -> Value:
-            return (arguments.data(position, I32) + offset).load().convert("zext", I64).broadcast(_LANES)
-
-        key, streams = [word(0), word(0, 1)], [word(1), word(2)]
-        lanes = Value(code, key[0].raw.type(list(range(_LANES))))
-        with code.loop(0, results.dimension(0, 0) // _GROUP) as group:
-            position = (group * _LANES).broadcast(_LANES) + lanes
-            words = _philox([position, position.apply("lshr", 32), *streams], key)
-            for part, numbers in enumerate((*_box_muller(*words[:2]), *_box_muller(*words[2:]))):
-                (results.data(0) + group * _GROUP + part * _LANES).store(numbers)
+        for offset, vectors in groups(code, arguments, results.dimension(0, 0) // GROUP):
+            for part, numbers in enumerate(vectors):
+                (results.data(0) + offset + part * LANES).store(numbers)
 
     return ffi.register("normal", write)
 

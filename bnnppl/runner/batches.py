@@ -1,5 +1,9 @@
-"""Which rows each step sees. They are drawn on the host, a block of steps at a time."""
+"""Which rows each step sees. The runner draws them on the host, a block of steps at a time."""
 
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -19,3 +23,25 @@ def draw_batches(rng: np.random.Generator, rows: int, batch_size: int) -> np.nda
     else:
         order = rng.permuted(np.tile(np.arange(rows), (-(-wanted // rows), 1)), axis=1).ravel()[:wanted]
     return order.astype(np.int32).reshape(-1, batch_size)
+
+
+class Epoch(NamedTuple):
+    """A pass over the rows, for loops that must draw their batches in compiled code."""
+
+    order: jax.Array
+    used: jax.Array
+
+    @classmethod
+    def ended(cls, rows: int) -> "Epoch":
+        return cls(jnp.arange(rows, dtype=jnp.int32), jnp.asarray(rows, jnp.int32))
+
+
+def next_batch(epoch: Epoch, key: jax.Array, batch_size: int) -> tuple[Epoch, jax.Array]:
+    """The epoch after one more batch, and that batch's row indices, by the rule of `draw_batches`."""
+    rows, positions = len(epoch.order), epoch.used + jnp.arange(batch_size)
+    earlier, wraps = epoch.order[positions % rows], positions[-1] >= rows
+    order, _ = jax.lax.while_loop(  # at most once; a branch would copy the order at every step
+        lambda carry: carry[1], lambda carry: (jax.random.permutation(key, carry[0]), False), (epoch.order, wraps)
+    )
+    index = jnp.where(positions < rows, earlier, order[positions % rows])
+    return Epoch(order, (epoch.used + batch_size - rows * wraps).astype(jnp.int32)), index

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bnnppl.methods.sgmcmc.integrator import Particle, potential_and_gradient
+from bnnppl.methods.sgmcmc.integrator import Move, checked_gradient
 from bnnppl.program import Program
 from bnnppl.runner import Tick, keep_if_finite
 
@@ -27,8 +27,9 @@ class Geometry(NamedTuple):
     direction: jax.Array  # the stiffest: H's top eigenvector
     curvature: jax.Array  # its eigenvalue
     peak_curvature: jax.Array  # the highest single reading of that, slowly forgotten
-    stiff_noise: jax.Array  # the variance of the batch gradient along it, over M
-    noise: jax.Array  # the same for each weight
+    noise: jax.Array  # the diagonal of V, the covariance of the batch gradient over M
+    noise_rank: jax.Array  # tr(V)² / tr(V²): how many directions that noise is spread over
+    last_noise: jax.Array  # an earlier draw of it
 
 
 def first_geometry(spread: np.ndarray, mass: Mass, program: Program, rng: np.random.Generator) -> Geometry:
@@ -38,7 +39,8 @@ def first_geometry(spread: np.ndarray, mass: Mass, program: Program, rng: np.ran
         for site in program.sites.values():
             scale[site.span] = scale[site.span].min(initial=np.inf)
     direction = rng.standard_normal(len(spread))
-    return Geometry(scale, direction / np.linalg.norm(direction), np.ones(()), np.ones(()), np.zeros(()), 0 * spread)  # type: ignore[arg-type]
+    one, zeros = np.ones(()), np.zeros_like(spread)
+    return Geometry(scale, direction / np.linalg.norm(direction), one, one, zeros, one, zeros)  # type: ignore[arg-type]
 
 
 def site_means(program: Program, values: jax.Array) -> dict[str, jax.Array]:
@@ -48,7 +50,7 @@ def site_means(program: Program, values: jax.Array) -> dict[str, jax.Array]:
 def probe(
     program: Program,
     geometry: Geometry,
-    particle: Particle,
+    move: Move,
     tick: Tick,
     mass: Mass,
     of_mass: jax.Array,
@@ -61,10 +63,10 @@ def probe(
     """
     scale, direction, curvature = geometry.scale, geometry.direction, geometry.curvature
     of_mass &= mass != "identity"
-    signs = jax.random.rademacher(jax.random.fold_in(tick.key, 1), scale.shape, scale.dtype)
+    signs = jnp.sign(tick.normal(scale.shape, stream=1))
     distance = jnp.sqrt(program.temperature / jnp.where(of_mass, 4, curvature))
-    shifted = particle.weights + distance * scale * jnp.where(of_mass, signs, direction)
-    response = scale * (potential_and_gradient(program, shifted, tick.batch)[1] - particle.gradient) / distance
+    shifted = move.particle.weights + distance * scale * jnp.where(of_mass, signs, direction)
+    response = scale * (checked_gradient(program, shifted, tick.batch)[1] - move.gradient) / distance
 
     squares = response**2
     if mass == "layerwise":
@@ -88,11 +90,17 @@ def probe(
 
 
 def observe_noise(geometry: Geometry, gradient_change: jax.Array, rate: jax.Array) -> Geometry:
-    """Learn from the change in the gradient over one step, most of which is due to the change of batch."""
-    change = geometry.scale * gradient_change
-    stiff_noise = geometry.stiff_noise + rate * ((change @ geometry.direction) ** 2 / 2 - geometry.stiff_noise)
-    noise = geometry.noise + rate * (change**2 / 2 - geometry.noise)
-    return keep_if_finite(stiff_noise + noise.sum(), geometry._replace(stiff_noise=stiff_noise, noise=noise), geometry)
+    """Learn from the change in the gradient over one step, most of which is due to the change of batch.
+
+    Two independent draws u and v of the noise give tr(V²) as the mean of (u·v)². That needs no fixed direction, and
+    so holds where a network's noisiest directions turn as fast as the chain moves. Call it at every other step.
+    """
+    draw = geometry.scale * gradient_change / 2**0.5
+    noise = geometry.noise + rate * (draw**2 - geometry.noise)
+    overlap = (draw @ geometry.last_noise / jnp.maximum(noise.sum(), _MAX_SCALE**-2)) ** 2
+    rank = 1 / ((1 - rate) / geometry.noise_rank + rate * jnp.minimum(overlap, _MAX_GROWTH))
+    learned = geometry._replace(noise=noise, noise_rank=jnp.clip(rank, 0.5, 2 * noise.size), last_noise=draw)
+    return keep_if_finite(rank + noise.sum(), learned, geometry)
 
 
 def _growth(ratio: jax.Array, rate: jax.Array) -> jax.Array:

@@ -2,8 +2,8 @@
 
 With the potential U, mass M, step h, friction a and temperature T, the target is exp(-U/T) and a step is
 
-    θ' = θ + h M^(-1/2) p
-    p' = (1 - a) p - h M^(-1/2) ∇Ũ(θ') + N(0, 2aT - h² V̂/M)
+    p' = (1 - a) p - h M^(-1/2) ∇Ũ(θ) + N(0, 2aT - h² V̂/M)
+    θ' = θ + h M^(-1/2) p'
 
 where p is the momentum over √M and V̂ estimates the variance of the batch gradient ∇Ũ (Chen et al. 2014; Wenzel et
 al. 2020). At a = 1 this is SGLD with the step h² and the preconditioner 1/M; at T = 0, descent with momentum.
@@ -14,14 +14,24 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from bnnppl.kernels import kick_and_drift
 from bnnppl.program import Batch, Program
 from bnnppl.runner import Tick, keep_if_finite
+
+# In thermal speeds. A found step may be unstable somewhere that warm-up never went; slowing the chain lets it out.
+_SPEED_LIMIT = 10.0
+_RESTART_SPEED = 2.0
+_LARGE_SITE = 4096
 
 
 class Particle(NamedTuple):
     weights: jax.Array
     momentum: jax.Array  # over √M, so each entry has the variance T
-    gradient: jax.Array  # of the potential at `weights`, on the latest batch
+    proposal: jax.Array  # where the momentum leads: the next weights, if the density is finite there
+
+
+def launch(weights: jax.Array, momentum: jax.Array, step_size: jax.Array, scale: jax.Array) -> Particle:
+    return Particle(weights, momentum, weights + step_size * scale * momentum)
 
 
 class Dynamics(NamedTuple):
@@ -34,22 +44,46 @@ class Dynamics(NamedTuple):
     gradient_variance: jax.Array | float = 0.0  # V̂/M
 
 
+class Move(NamedTuple):
+    particle: Particle
+    gradient: jax.Array  # of the potential, on this step's batch
+    is_finite: jax.Array
+    is_too_fast: jax.Array
+
+
 @jax.jit
-def potential_and_gradient(program: Program, weights: jax.Array, batch: Batch | None) -> tuple[jax.Array, jax.Array]:
-    """Ũ and ∇Ũ. `program.temperature` is taken out again, so that it scales the noise and leaves the step alone."""
-    return jax.value_and_grad(lambda w: -program.temperature * program.log_density(w, batch))(weights)
+def checked_gradient(program: Program, weights: jax.Array, batch: Batch | None) -> tuple[jax.Array, jax.Array]:
+    """A number that is finite where Ũ is, and ∇Ũ. The temperature is left out: it scales the noise, not the step.
+
+    The number skips the priors of large unconstrained sites, which are slow to sum and put up no walls.
+    """
+    log_likelihood, gradient = jax.value_and_grad(program.log_likelihood)(weights, batch)
+    gradient = -jax.grad(program.log_prior)(weights) - gradient / program.likelihood_temperature
+    skipped = {name for name, site in program.sites.items() if site.is_real and site.size > _LARGE_SITE}
+    terms = (term for name, term in program.prior_terms(weights).items() if name not in skipped)
+    return sum(terms, log_likelihood), gradient
 
 
-def integrate(program: Program, particle: Particle, dynamics: Dynamics, tick: Tick) -> tuple[Particle, jax.Array]:
-    """The next particle, and whether the step was finite. If not, the weights stay and the momentum is drawn anew."""
+def integrate(program: Program, particle: Particle, dynamics: Dynamics, tick: Tick, limits_speed: bool = False) -> Move:
+    """If a step is not finite, the weights stay and the momentum is drawn anew."""
     step_size, friction, temperature, scale, gradient_variance = dynamics
-    weights = particle.weights + step_size * scale * particle.momentum
-    potential, gradient = potential_and_gradient(program, weights, tick.batch)
-
-    noise = jax.random.normal(tick.key, weights.shape, weights.dtype)
+    weights = particle.proposal
+    test, gradient = checked_gradient(program, weights, tick.batch)
     injected = jnp.sqrt(jnp.maximum(2 * friction * temperature - step_size**2 * gradient_variance, 0))
-    momentum = (1 - friction) * particle.momentum - step_size * scale * gradient + injected * noise
+    vectors = (weights, particle.momentum, gradient, scale)
+    proposal, momentum, fastest = kick_and_drift(tick.run_key, tick.index, vectors, 1 - friction, step_size, injected)
 
-    test = potential + jnp.sum(weights + momentum**2)
-    undone = particle._replace(momentum=jnp.sqrt(temperature) * noise)
-    return keep_if_finite(test, Particle(weights, momentum, gradient), undone), jnp.isfinite(test)
+    speed = fastest / program.temperature**0.5
+    test += speed**2
+    is_finite = jnp.isfinite(test)
+    is_too_fast = is_finite & (speed > _SPEED_LIMIT) & limits_speed
+
+    def repair(carry: tuple[Particle, jax.Array]) -> tuple[Particle, jax.Array]:
+        slowed = carry[0].weights, carry[0].momentum * _RESTART_SPEED / speed
+        undone = particle.weights, jnp.sqrt(temperature) * tick.normal(weights.shape, stream=2)
+        kept_weights, kept_momentum = keep_if_finite(test, slowed, undone)
+        return launch(kept_weights, kept_momentum, step_size, scale), jnp.zeros((), bool)
+
+    # A loop that runs at most once: unlike a branch, it copies nothing when it is skipped.
+    carry = (Particle(weights, momentum, proposal), ~is_finite | is_too_fast)
+    return Move(jax.lax.while_loop(lambda carry: carry[1], repair, carry)[0], gradient, is_finite, is_too_fast)

@@ -1,4 +1,4 @@
-"""The integrator and its warm-up as one kernel for the runner, so that a whole fit compiles once."""
+"""The runner's two kernels: warm-up, which tunes, and sampling, which does no more in a step than it must."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,78 +7,86 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bnnppl.methods.sgmcmc.geometry import first_geometry
 from bnnppl.methods.sgmcmc.integrator import Dynamics, Particle, integrate
+from bnnppl.methods.sgmcmc.schedules import Schedule
 from bnnppl.methods.sgmcmc.temperatures import read_temperatures
-from bnnppl.methods.sgmcmc.tuning import Plan, Tuning, effective_noise, tune
-from bnnppl.program import Program
+from bnnppl.methods.sgmcmc.tuning import Plan, Tuning, effective_noise, first_tuning, tune
+from bnnppl.program import Program, Start
 from bnnppl.runner import Tick
-
-# In thermal speeds. A found step may be unstable somewhere that warm-up never went; slowing the chain lets it out.
-_SPEED_LIMIT = 10.0
-_RESTART_SPEED = 2.0
 
 
 class State(NamedTuple):
     particle: Particle
     tuning: Tuning
-    iteration: jax.Array
-    undone: jax.Array  # steps that were not finite: (in warm-up, since)
-    divergences: jax.Array  # steps since warm-up that met the speed limit
+    count: jax.Array  # steps since warm-up: the position in the schedule
+    undone: jax.Array  # how many of them were not finite
+    divergences: jax.Array  # how many met the speed limit
     seed: jax.Array  # of the batches on which temperatures are read
 
 
 @dataclass(frozen=True)
-class Langevin:
-    """A sampler whose step or temperature varies along the run overrides `dynamics`."""
-
+class WarmUp:
     plan: Plan
-    batch_size: int | None  # None for all the rows
-    corrects_noise: bool  # whether the gradient's own noise is taken off the injected noise
 
-    def start(self, program: Program, weights: np.ndarray, spread: np.ndarray, rng: np.random.Generator) -> State:
-        """One chain at rest, as NumPy arrays."""
-        step_size, friction, caution = np.array([0 if self.plan.steps else self.plan.step_size, self.plan.friction, 1])
-        geometry = first_geometry(spread, self.plan.mass, program, rng)
-        rest, none = np.zeros_like(weights), np.zeros((), np.int32)
-        tuning = Tuning(geometry, step_size, friction, caution, weights, spread)  # type: ignore[arg-type]
-        seed = rng.integers(2**32, dtype=np.uint32)
-        return State(Particle(weights, rest, rest), tuning, none, np.stack([none, none]), none, seed)  # type: ignore[arg-type]
-
-    def dynamics(self, program: Program, state: State) -> Dynamics:
-        """The coefficients of the next step. Sampling began at `state.iteration == plan.steps`."""
-        tuning = state.tuning
-        return Dynamics(tuning.step_size, tuning.friction, program.temperature, tuning.geometry.scale)
+    def start(self, program: Program, start: Start, weights: Any, rng: np.random.Generator) -> State:
+        """One chain at rest, as NumPy arrays, apart from `weights` if they are traced."""
+        none, seed = np.zeros((), np.int32), rng.integers(2**32, dtype=np.uint32)
+        tuning = first_tuning(program, self.plan, start, weights, rng)
+        return State(Particle(weights, np.zeros_like(start.spread), weights), tuning, none, none, none, seed)  # type: ignore[arg-type]
 
     def step(self, program: Program, state: State, tick: Tick) -> State:
-        dynamics, tuning = self.dynamics(program, state), state.tuning
-        if self.corrects_noise:
-            variance = effective_noise(tuning.geometry, dynamics.step_size, dynamics.friction, self.plan.batches)
-            dynamics = dynamics._replace(gradient_variance=variance)
-        particle, is_finite = integrate(program, state.particle, dynamics, tick)
+        tuning = state.tuning
+        dynamics = _dynamics(self.plan, tuning, tuning.step_size, tuning.friction, program.temperature)
+        tuning, particle = tune(program, self.plan, tuning, integrate(program, state.particle, dynamics, tick), tick)
+        return state._replace(particle=particle, tuning=tuning)
 
-        warming = state.iteration < self.plan.steps
-        if self.plan.steps:
-            tuning, particle = jax.lax.cond(
-                warming,
-                lambda: tune(program, self.plan, tuning, state.particle, particle, is_finite, state.iteration, tick),
-                lambda: (tuning, particle),
-            )
-        undone = state.undone + (jnp.stack([warming, ~warming]) & ~is_finite)
-        divergences = state.divergences
-        if self.plan.step_size is None:
-            speed = jnp.abs(particle.momentum).max() / program.temperature**0.5
-            diverged = ~warming & (speed > _SPEED_LIMIT)
-            particle = particle._replace(momentum=particle.momentum * jnp.where(diverged, _RESTART_SPEED / speed, 1))
-            divergences += diverged
-        return State(particle, tuning, state.iteration + 1, undone, divergences, state.seed)
+    def record(self, program: Program, state: State) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Langevin:
+    plan: Plan
+    schedule: Schedule
+    batch_size: int | None  # None for all the rows
+    power: int  # the user's step size is h to this power
+    limits_speed: bool
+
+    def step(self, program: Program, state: State, tick: Tick) -> State:
+        count = state.count
+        move = integrate(program, state.particle, self._at(program, state), tick, self.limits_speed)
+        return state._replace(
+            particle=move.particle,
+            count=count + 1,
+            undone=state.undone + ~move.is_finite,
+            divergences=state.divergences + (move.is_too_fast & (self.schedule.steps_to_explore(count) == 0)),
+        )
 
     def record(self, program: Program, state: State) -> dict[str, Any]:
         # The runner's next batch would not do: within an epoch it depends on those that moved the weights here.
         batch = None
         if self.batch_size is not None:
-            key = jax.random.fold_in(jax.random.key(state.seed), state.iteration)
+            key = jax.random.fold_in(jax.random.key(state.seed), state.count)
             batch = program.batch(jax.random.bits(key, (self.batch_size,), "uint32") % program.rows.astype("uint32"))
-        dynamics = self.dynamics(program, state)
-        readings = read_temperatures(program, state.particle, state.tuning.centre, dynamics.friction, batch)
-        return {"weights": state.particle.weights, "step_size": dynamics.step_size, **readings}
+        friction = self._friction(state.tuning, state.count)
+        readings = read_temperatures(program, state.particle, state.tuning.centre, friction, batch)
+        return {"weights": state.particle.weights, "step_size": self.last_step_size(state), **readings}
+
+    def last_step_size(self, state: State) -> jax.Array:
+        """That of the step that led to `state`, as the user counts it."""
+        return self.schedule.step_size(state.tuning.step_size, state.count - 1) ** self.power
+
+    def _at(self, program: Program, state: State) -> Dynamics:
+        """A step accepts the proposal made before it, and makes that of the following one."""
+        tuning, following = state.tuning, state.count + 1
+        step_size = self.schedule.step_size(tuning.step_size, following)
+        temperature = program.temperature * self.schedule.has_noise(following)
+        return _dynamics(self.plan, tuning, step_size, self._friction(tuning, following), temperature)
+
+    def _friction(self, tuning: Tuning, count: jax.Array) -> jax.Array | float:
+        return 1.0 if self.plan.friction == 1 else jnp.minimum(tuning.friction * self.schedule.pace(count), 1)
+
+
+def _dynamics(plan: Plan, tuning: Tuning, step_size: jax.Array, friction: Any, temperature: Any) -> Dynamics:
+    variance = effective_noise(tuning.geometry, step_size, friction, plan.batches) if plan.corrects_noise else 0.0
+    return Dynamics(step_size, friction, temperature, tuning.geometry.scale, variance)

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import jax
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from bnnppl.errors import InferenceError
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.methods.sgmcmc.geometry import Mass
-from bnnppl.methods.sgmcmc.kernel import Langevin
+from bnnppl.methods.sgmcmc.kernel import Langevin, WarmUp
+from bnnppl.methods.sgmcmc.schedules import Decaying, Given, Schedule
 from bnnppl.methods.sgmcmc.temperatures import hottest, judge_temperatures
-from bnnppl.methods.sgmcmc.tuning import MIN_WARMUP
+from bnnppl.methods.sgmcmc.tuning import MIN_WARMUP, Plan
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.runner import Runner
@@ -21,6 +23,7 @@ from bnnppl.runner import Runner
 GradientNoise = Literal["zero", "diagonal"]
 
 _DRAWS = 250
+_DECAY_DRAWS = 100
 _FAILED_SHARE = 0.01  # more undone or divergent steps than this bias the draws
 _BLOWN_UP = 1e4  # times the target temperature
 
@@ -29,52 +32,68 @@ _BLOWN_UP = 1e4  # times the target temperature
 class StochasticGradient(Sampler):
     """A sampler that follows Langevin dynamics on minibatches. `SGHMC` describes the settings."""
 
+    step_power: ClassVar[int] = 1  # `step_size` is the integrator's step to this power
+    peak: ClassVar[float] = 1.0  # the schedule's largest factor on the step that warm-up ends with
+
     draws: int = _DRAWS
     warmup: int | None = None
     thin: int | None = None
     batch_size: int | None = None
-    step_size: float | None = None
+    step_size: float | Callable[[jax.Array], Any] | None = None
+    schedule: str = "constant"
     mass: Mass = "diagonal"
     gradient_noise: GradientNoise = "zero"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("step_size", not callable(self.step_size), "a number or None")
-        for setting, choices in (("mass", get_args(Mass)), ("gradient_noise", get_args(GradientNoise))):
-            self.require(setting, getattr(self, setting) in choices, f"one of {', '.join(map(repr, choices))}")
-        if self.warmup is not None and (self.step_size is None or self.mass != "identity" or self.corrects_noise):
+        self._require_schedule()
+        self._require_among("mass", get_args(Mass))
+        self._require_among("gradient_noise", get_args(GradientNoise))
+        if self.warmup is not None and (self.step_size is None or self.mass != "identity" or self._corrects_noise):
             self.require("warmup", self.warmup >= MIN_WARMUP, f"at least {MIN_WARMUP} steps when anything is tuned")
 
     @property
-    def corrects_noise(self) -> bool:
-        return self.gradient_noise == "diagonal"
-
     @abstractmethod
-    def kernel(self, warmup: int, batch_size: int | None, batches: float) -> Langevin:
-        """The kernel for `warmup` steps of warm-up, and epochs of `batches` batches."""
+    def friction(self) -> float | None:
+        """The share of the momentum that a step loses, at the schedule's peak. None to find it."""
 
-    def warm_up(self, program: Program, runner: Runner) -> Chains:
+    def kernel(self, program: Program) -> tuple[Langevin, int]:
+        """The kernel that samples, whose `plan` is for `WarmUp`, and its steps between draws."""
         program.require_independent_rows()
         rows = int(program.rows)
         used = min(rows, self.batch_size or int(np.clip(math.ceil(rows / 5), 32, 512)))
-        batch_size = used if used < rows else None
         steps = _default_steps(program.size, rows, used)
-        warmup = steps // 3 if self.warmup is None else self.warmup
+        thin, schedule = self._thin_and_schedule(steps // _DRAWS)
 
-        kernel, rng = self.kernel(warmup, batch_size, rows / used), runner.rng()
-        firsts = [kernel.start(program, w, runner.start.spread, rng) for w in runner.starting_points(self.chains)]
+        step_size, friction = None, self.friction
+        if self.step_size is not None and not callable(self.step_size):
+            step_size = self.step_size ** (1 / self.step_power) / self.peak
+        if friction is not None and friction < 1:
+            friction /= self.peak
+        warmup = steps // 3 if self.warmup is None else self.warmup
+        plan = Plan(warmup, self.mass, rows / used, self._corrects_noise, step_size, friction)
+        return Langevin(plan, schedule, used if used < rows else None, self.step_power, self.step_size is None), thin
+
+    def warm_up(self, program: Program, runner: Runner) -> Chains:
+        (kernel, thin), rng = self.kernel(program), runner.rng()
+        tuner, steps = WarmUp(kernel.plan), kernel.plan.steps
+        firsts = [tuner.start(program, runner.start, weights, rng) for weights in runner.starting_points(self.chains)]
         states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
-        states, _ = runner.run(program, kernel, states, warmup, phase="warm-up", batch_size=batch_size)
-        if warmup and states.undone[:, 0].max() == warmup:
+        if steps:
+            states, _ = runner.run(program, tuner, states, steps, phase="warm-up", batch_size=kernel.batch_size)
+        if steps and states.tuning.undone.max() == steps:
             raise InferenceError(
                 "The log density or its gradient is not finite at the start. Check that scales are positive, and "
                 "look for a log, root or exp of unscaled values; or give a valid start with `init=`."
             )
-        return Chains(kernel, states, self.thin or steps // _DRAWS, batch_size)
+        return Chains(kernel, states, thin, kernel.batch_size)
 
     def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
-        steps, step_size = stats["step_size"].shape[1] * chains.thin, float(stats["step_size"].mean())
-        (undone_in_warmup, undone), diverged = chains.states.undone.T, chains.states.divergences
+        states = chains.states
+        steps, undone, diverged = states.count.max(), states.undone, states.divergences
+        step_size = float(np.mean((self.peak * states.tuning.step_size) ** self.step_power))
+        if callable(self.step_size):
+            step_size = float(stats["step_size"].max())
         remedy = f"Try a `step_size` below {step_size:.3g}" + ", or None to have it found" * bool(self.step_size)
         if undone.max() > steps / 2 or hottest(program, stats) > _BLOWN_UP:
             raise InferenceError(f"{self.name} blew up. {remedy}.")
@@ -90,18 +109,40 @@ class StochasticGradient(Sampler):
                 found.append(f"{counts.sum()} steps ({100 * share:.2g}%) {what}. {remedy}.")
         checks = {
             "step size": step_size,
+            **({} if self.friction == 1 else {"momentum": float(1 - self.peak * states.tuning.friction.mean())}),
             "batch size": str(chains.batch_size or int(program.rows)),
             "steps per draw": str(chains.thin),
             "divergences": int(diverged.sum()),
             "non-finite steps": int(undone.sum()),
-            "non-finite steps in warm-up": int(undone_in_warmup.sum()),
+            "non-finite steps in warm-up": int(states.tuning.undone.sum()),
             **temperatures.checks,
         }
         hint = "A larger `batch_size` allows longer steps, and a larger `thin` gives a longer run in the same memory."
         return Findings(checks, tuple(faults), tuple(warnings), (hint,))
 
+    @property
+    def _corrects_noise(self) -> bool:
+        return self.gradient_noise == "diagonal"
+
+    def _require_among(self, setting: str, choices: tuple[str, ...]) -> None:
+        self.require(setting, getattr(self, setting) in choices, f"one of {', '.join(map(repr, choices))}")
+
+    def _require_schedule(self) -> None:
+        if callable(self.step_size):
+            self.require("schedule", self.schedule == "constant", "left alone when `step_size` is itself a schedule")
+        self.require("schedule", not callable(self.schedule), "a name (give a function as `step_size`)")
+        self._require_among("schedule", ("constant", "decaying"))
+
+    def _thin_and_schedule(self, spacing: int) -> tuple[int, Schedule]:
+        """`spacing` is the steps that a default run spends on each draw."""
+        thin = self.thin or spacing
+        if callable(self.step_size):
+            return thin, Given(self.step_size, self.step_power)
+        return thin, Decaying(_DECAY_DRAWS * thin) if self.schedule == "decaying" else Schedule()
+
 
 def _default_steps(size: int, rows: int, batch_size: int) -> int:
     """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs for any."""
     work = size * (batch_size + 100)  # moving a weight costs about as much as 100 rows of its gradient
-    return int(max(np.clip(5e9 / work, 7_500, 40_000), 50 * rows / batch_size))
+    longest = np.clip(150 * rows, 40_000, 150_000)  # rows narrow the posterior, and so shorten the step
+    return int(max(np.clip(1.5e10 / work, 7_500, longest), 50 * rows / batch_size))

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from bnnppl.methods.sgmcmc.kernel import Langevin
 from bnnppl.methods.sgmcmc.sampler import StochasticGradient
-from bnnppl.methods.sgmcmc.tuning import Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,11 +16,14 @@ class SGHMC(StochasticGradient):
 
     Args:
         warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run.
-        thin: Steps between draws. None: from 30 to 160, by the cost of a step, or a fifth of an epoch if that is more.
+        thin: Steps between draws. None: at least 30 and a fifth of an epoch, and more where steps are cheap.
         batch_size: None: a fifth of the rows, but from 32 to 512. With fewer rows than this, all are used.
         step_size: h, in units of the mass. None finds it from the curvature and the gradient's noise. Under the
-            identity mass, a learning rate on the mean loss of N rows is h²N.
-        momentum: β, the share of the momentum that a step keeps. The friction is 1 - β.
+            identity mass, a learning rate on the mean loss of N rows is h²N. A function, such as an Optax schedule,
+            is given the number of steps since warm-up.
+        schedule: "constant", or "decaying": h² falls as (1 + steps/delay)^-0.55, where the delay is 100 draws.
+        momentum: β, the share of the momentum that a step keeps. The friction is 1 - β. None: from 0.9 to 0.99,
+            the more the slower the slowest weight moves.
         mass: M, estimated from the curvature: "diagonal", "layerwise" (one number for each site) or "identity".
         gradient_noise: V̂, the gradient's variance that is taken off the injected noise: "zero", or a "diagonal"
             estimate from warm-up.
@@ -30,12 +31,12 @@ class SGHMC(StochasticGradient):
 
     name = "sghmc"
 
-    momentum: float = 0.99
+    momentum: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
+        self.require("momentum", self.momentum is None or 0 <= self.momentum < 1, "at least 0 and below 1")
 
-    def kernel(self, warmup: int, batch_size: int | None, batches: float) -> Langevin:
-        plan = Plan(warmup, self.mass, 1 - self.momentum, batches, self.step_size)
-        return Langevin(plan, batch_size, self.corrects_noise)
+    @property
+    def friction(self) -> float | None:
+        return None if self.momentum is None else 1 - self.momentum

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.methods.sgmcmc.geometry import site_means
-from bnnppl.methods.sgmcmc.integrator import Particle, potential_and_gradient
+from bnnppl.methods.sgmcmc.integrator import Particle, checked_gradient
 from bnnppl.posterior import Findings
 from bnnppl.program import Batch, Program
 
@@ -28,7 +28,7 @@ def read_temperatures(
 
     The integrator's momentum has the variance T / (1 - a/2) however small the step; that factor is taken out.
     """
-    _, gradient = potential_and_gradient(program, particle.weights, batch)
+    _, gradient = checked_gradient(program, particle.weights, batch)
     readings = ((1 - friction / 2) * particle.momentum**2, (particle.weights - centre) * gradient)
     return {
         _label(kind, site): mean

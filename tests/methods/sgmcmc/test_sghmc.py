@@ -6,62 +6,13 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import bnnppl as bp
-
-NOISE = 0.5
-
-
-def linear(x, y=None, scale=1.0, noise=NOISE):
-    w = numpyro.sample("w", dist.Normal(0, scale).expand([x.shape[1]]).to_event(1))
-    numpyro.sample("y", dist.Normal(x @ w, noise), obs=y)
-
-
-def correlated(rows=200):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((rows, 4)) @ np.linalg.cholesky(0.8 + 0.2 * np.eye(4)).T
-    return x, x @ [1.0, -0.5, 0.3, 0.8] + NOISE * rng.standard_normal(rows)
-
-
-def assert_conjugate(posterior, x, y, temperature=1.0, scale=1.0, noise=NOISE):
-    """Along each weight and each principal axis: means within 0.35 sd, and sds within 20%."""
-    covariance = np.linalg.inv(x.T @ x / noise**2 + np.eye(x.shape[1]) / scale**2)
-    errors = posterior.samples["w"].reshape(-1, x.shape[1]) - covariance @ x.T @ y / noise**2
-    sd = np.sqrt(temperature * np.diag(covariance))
-    variances, axes = np.linalg.eigh(temperature * covariance / np.outer(sd, sd))
-    standard = np.hstack([errors / sd, errors / sd @ axes / np.sqrt(variances)])
-    np.testing.assert_allclose(standard.mean(0), 0, atol=0.35)
-    np.testing.assert_allclose(standard.std(0), 1, atol=0.2)
-
-
-def reading(diagnosis, kind):
-    return float(diagnosis.checks[f"{kind} temperature of w"].partition("±")[0])
-
-
-@pytest.mark.parametrize("temperature", [1.0, 0.25])
-def test_defaults_match_a_correlated_conjugate_posterior(temperature):
-    x, y = correlated()
-    posterior = bp.fit(linear, x, y, bp.SGHMC(batch_size=40, temperature=temperature))
-    assert_conjugate(posterior, x, y, temperature)
-    diagnosis = posterior.diagnose()
-    assert diagnosis.status == "converged"
-    for kind in ("kinetic", "configurational"):
-        assert reading(diagnosis, kind) == pytest.approx(temperature, rel=0.3)
-
-
-@pytest.mark.filterwarnings("ignore:The prior predicts")
-def test_defaults_suit_columns_and_targets_of_any_scale():
-    x, y = correlated()
-    x, y = x * [1e-2, 1, 1e2, 1e4], y * 1e3
-
-    def model(x, y=None):
-        linear(x, y, scale=1e5, noise=500.0)
-
-    assert_conjugate(bp.fit(model, x, y, "sghmc"), x, y, scale=1e5, noise=500.0)
+from tests.methods.sgmcmc.conjugate import NOISE, assert_conjugate, correlated, linear, reading
 
 
 def test_a_batch_larger_than_three_rows_uses_them_all():
     x, y = correlated(rows=3)
     posterior = bp.fit(linear, x, y, bp.SGHMC(batch_size=64, mass="layerwise"))
-    assert_conjugate(posterior, x, y)
+    assert_conjugate(posterior.samples["w"], x, y)
     assert posterior.diagnose().checks["batch size"] == "3"
 
 
@@ -82,6 +33,15 @@ def test_a_network_on_three_rows_does_not_run_hot():
     posterior = bp.fit(bp.nn.mlp(), *correlated(rows=3), "sghmc")
     assert posterior.samples["noise"].max() < 5  # its prior is HalfNormal(1)
     assert not any("run hot" in problem for problem in posterior.diagnose().problems)
+
+
+def test_gradient_noise_does_not_widen_a_classifier_whose_data_inform_few_directions():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((240, 12)) + rng.standard_normal((240, 1))
+    y, model = (x[:, :4].sum(1) > 0).astype(int), bp.nn.mlp(likelihood="bernoulli")
+    methods = bp.SGHMC(chains=2, warmup=4000, thin=40), bp.NUTS(chains=2, warmup=200, draws=300)
+    ours, exact = (bp.fit(model, x[:200], y[:200], method).predict(x[200:]).epistemic_std for method in methods)
+    assert np.median(ours / exact) == pytest.approx(1, abs=0.15)
 
 
 def test_a_large_step_has_the_discretised_variances_and_is_reported_hot():
@@ -120,7 +80,9 @@ def test_gradient_noise_heats_the_chain_as_derived():
 
 
 def test_the_diagonal_estimate_takes_that_heat_out():
-    plain, corrected = (variance_of_a_mean(4e-5, 0.1, gradient_noise=kind)[0] for kind in ("zero", "diagonal"))
+    plain, corrected = (
+        variance_of_a_mean(4e-5, 0.1, gradient_noise=kind, warmup=30_000, thin=400)[0] for kind in ("zero", "diagonal")
+    )
     assert plain > 1.4
     assert corrected == pytest.approx(1, abs=0.2)
 

@@ -1,0 +1,39 @@
+"""With no tuning, each method matches a correlated conjugate posterior from batches of a fifth of the data."""
+
+import pytest
+
+import bnnppl as bp
+from tests.methods.sgmcmc.conjugate import assert_conjugate, correlated, linear, reading, standard_error
+
+METHODS = [bp.SGLD, bp.SGHMC, bp.CyclicalSGLD, bp.CyclicalSGHMC]
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.25])
+@pytest.mark.parametrize("method", METHODS)
+def test_draws_and_thermometers_are_at_the_temperature(method, temperature):
+    x, y = correlated()
+    posterior = bp.fit(linear, x, y, method(batch_size=40, temperature=temperature))
+    assert_conjugate(posterior.samples["w"], x, y, temperature)
+    diagnosis = posterior.diagnose()
+    assert diagnosis.status == "converged"
+    for kind in ("kinetic", "configurational"):
+        allowed = 0.15 * temperature + 2 * standard_error(diagnosis, kind)
+        assert reading(diagnosis, kind) == pytest.approx(temperature, abs=allowed)
+
+
+@pytest.mark.filterwarnings("ignore:The prior predicts")
+@pytest.mark.parametrize("method", [bp.SGHMC, bp.CyclicalSGLD])
+def test_columns_and_targets_may_have_any_scale(method):
+    x, y = correlated()
+    x, y = x * [1e-2, 1, 1e2, 1e4], y * 1e3
+
+    def model(x, y=None):
+        linear(x, y, scale=1e5, noise=500.0)
+
+    assert_conjugate(bp.fit(model, x, y, method).samples["w"], x, y, scale=1e5, noise=500.0)
+
+
+def test_plain_sgld_matches_a_tempered_likelihood_in_float64():
+    x, y = correlated()
+    posterior = bp.fit(linear, x, y, bp.SGLD(mass="identity", likelihood_temperature=100), dtype="float64")
+    assert_conjugate(posterior.samples["w"], x, y, noise=5.0)
