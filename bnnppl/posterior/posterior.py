@@ -84,6 +84,11 @@ class Posterior:
     @cached_property
     def samples(self) -> dict[str, np.ndarray]:
         """{site: (chain, draw, ...)}, on the model's own scale."""
+        if not self.predictor.has_weights:
+            raise ModelError(
+                f"{type(self.method).__name__} does not predict by putting weights through the model, so it has no "
+                "`samples`. Use `predict`, whose `draws` are functions."
+            )
         if self.traced is None:
             return dict(self.predictor.draws)
         flat = self.predictor.map(self.traced.model, _latents, ())
@@ -98,7 +103,10 @@ class Posterior:
         return {name: values[name] for name in self.traced.model.param_shapes}
 
     def values(self, draw: int) -> dict[str, Any]:
-        """Every latent and `param` site in one draw. Draws are counted through the chains in turn."""
+        """Every latent and `param` site in one draw. Draws are counted through the chains in turn.
+
+        Of a method without `samples`, this is the same point estimate for every draw.
+        """
         one = self.predictor.select(range(math.prod(self.shape))[draw])
         if self.traced is None:
             return one.values(None)  # type: ignore[arg-type]  # site values need no model
@@ -155,7 +163,8 @@ class Posterior:
 
         The pointwise log-likelihood is included by default unless it would take more than 100 MB.
         """
-        groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": self.samples, "sample_stats": self.stats}
+        samples = self.samples if self.predictor.has_weights else {}
+        groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": samples, "sample_stats": self.stats}
         if self.x is not None:
             groups["predictions"] = {"function": self.predict(self._near(self.x)).draws}
         if self.y is not None and self.traced is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -25,6 +25,9 @@ class Predictor:
     """
 
     draws: Any
+
+    # False if predictions do not come from putting drawn weights through the model. `values` is then a point estimate.
+    has_weights: ClassVar[bool] = True
 
     @property
     def shape(self) -> tuple[int, int]:
