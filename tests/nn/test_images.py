@@ -145,7 +145,7 @@ NAMES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_method_runs_on_a_small_network(name):
-    brief = {"chains": 1, "warmup": 400, "draws": 30, "steps": 400}
+    brief = {"chains": 1, "warmup": 400 if "sg" in name else 100, "draws": 30, "steps": 400}
     method = METHODS[name](**{field.name: brief[field.name] for field in fields(METHODS[name]) if field.name in brief})
     posterior = bp.fit(bp.nn.lenet((2, 4), (), size=3), *bars(64, size=4), method, progress=False)
     x, y = bars(100, size=4, seed=1)
