@@ -18,6 +18,7 @@ from bnnppl.program.numerics import COMPILE, Numerics
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, cast, count, pad, padded_count
 from bnnppl.program.scaling import Scaling, holds_pixels
+from bnnppl.program.sequential import GaussianPrior
 from bnnppl.program.start import Start
 
 
@@ -28,6 +29,8 @@ class Traced:
     model: Model
     scaling: Scaling
     start: Start
+    function: Callable[..., Any]  # the user's callable, with the settings fixed that depend on the data
+    prior: GaussianPrior | None = None  # in the place of the model's own
 
     def inputs(self, x: Inputs) -> Inputs:
         """`x` as the model takes it."""
@@ -74,7 +77,7 @@ def trace_model(
     start = Start.of(model, seed)
     with numerics.applied():
         check_rows(model, start, inputs, targets)
-    return Traced(model, scaling, start)
+    return Traced(model, scaling, start, function)
 
 
 def in_numpyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None, seed: int = 0) -> Callable[..., Any]:
@@ -108,7 +111,7 @@ def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np
             program = replace(program, fused=None)
         if program.path() == "fused" and not holds_pixels(inputs):
             program = replace(program, data=replace(program.data, packed=_pack(program)))
-    return program, counted
+        return program if traced.prior is None else traced.prior.applied_to(program), counted
 
 
 @jax.jit(compiler_options=COMPILE)

@@ -58,6 +58,11 @@ class Program:
     def layers(self) -> tuple[Layer, ...]:
         return self.model.layers
 
+    @property
+    def has_own_prior(self) -> bool:
+        """False in sequential learning, where an earlier posterior has taken its place."""
+        return True
+
     def with_params(self, params: jax.Array) -> Self:
         return replace(self, params=params)
 
@@ -67,15 +72,15 @@ class Program:
 
     def log_prior(self, weights: jax.Array) -> jax.Array:
         """Including `factor` terms and the Jacobians of constrained sites."""
-        return self.model.prior("log_prior", {WEIGHTS: weights, PARAMS: self.params})
+        return self._of_prior("log_prior", weights)
 
     def prior_terms(self, weights: jax.Array) -> dict[str, jax.Array]:
         """The summands of `log_prior`, by site."""
-        return self.model.prior("terms", {WEIGHTS: weights, PARAMS: self.params})
+        return self._of_prior("terms", weights)
 
     def priors(self, weights: jax.Array) -> dict[str, Any]:
         """Each latent site's NumPyro distribution given the sites before it. Sites under a `scale` are left out."""
-        return self.model.prior("priors", {WEIGHTS: weights, PARAMS: self.params})
+        return self._of_prior("priors", weights)
 
     def log_likelihood(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
         """The log-likelihood of all the data, or a batch's unbiased estimate of it.
@@ -132,6 +137,9 @@ class Program:
             lambda part: jax.ShapeDtypeStruct((rows, *part.shape[1:]), part.dtype), (self.data.x, self.data.y)
         )
         return "fused" if self.fused and self.fused.suits(self.model.likelihood_graph(x, y)) else "general"
+
+    def _of_prior(self, output: str, weights: jax.Array) -> Any:
+        return self.model.prior(output, {WEIGHTS: weights, PARAMS: self.params})
 
     def _evaluate(self, output: str, weights: jax.Array, batch: Batch, through: Rule | None) -> Any:
         graph, known = _bind(self.model, self.constrain(weights), batch)

@@ -25,7 +25,7 @@ def examine_scales(program: Program, start: Start, loc: np.ndarray, scale: np.nd
     vanished = (scale < np.spacing(np.abs(loc)))[real] | ((ratio < _VANISHED) & (len(program.layers) > 1))
     at_zero = float(np.mean(vanished))
     warnings = []
-    if at_prior > _MOST:
+    if at_prior > _MOST and program.has_own_prior:  # a few new rows rightly leave an earlier posterior as it was
         warnings.append(
             f"{at_prior:.0%} of the weights have collapsed to the prior, so few of them explain the data and the fit "
             "may be too smooth. Compare with NUTS, or lower `likelihood_temperature`."
