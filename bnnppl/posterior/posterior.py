@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
-from bnnppl.posterior import statistics
+from bnnppl.posterior import guides, statistics
 from bnnppl.posterior.diagnosis import Diagnosis, Findings, diagnose_approximation, diagnose_chains
 from bnnppl.posterior.export import read_samples, to_datatree
 from bnnppl.posterior.far import far_inputs
@@ -153,6 +153,14 @@ class Posterior:
         if not isinstance(draws, int | np.integer) or draws < 1:
             raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
         return self.resume(self, int(draws))
+
+    def guide(self) -> Callable[..., Any]:
+        """A fit by MeanField, VOGN or IVON as a guide `(x, y=None)` for the model, in the model's own language."""
+        return guides.guide_alone(self)
+
+    def model_and_guide(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The model as it was fitted and its `guide`. Both take raw data, even if the fit standardised it."""
+        return guides.model_and_guide(self)
 
     def diagnose(self, x: Any = None) -> Diagnosis:
         """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
