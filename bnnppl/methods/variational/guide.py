@@ -1,0 +1,120 @@
+"""Variational inference with the user's own guide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bnnppl.errors import ModelError
+from bnnppl.methods.method import Result
+from bnnppl.methods.training import default_batch_size, train
+from bnnppl.methods.variational.base import RELATIVE_STEP, Variational, params_stride
+from bnnppl.posterior import SeededDraws
+from bnnppl.program import Model, Program
+from bnnppl.program.graph import KEY, Graph
+from bnnppl.program.guides import GUIDE, is_autoguide_class, trace_guide
+from bnnppl.program.model import PARAMS
+from bnnppl.pytree import pytree, static
+from bnnppl.runner import Runner, Tick
+
+_UNIT = 0.3  # the size of a parameter that is near zero
+_MOMENT_DRAWS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guide(Variational):
+    """A NumPyro or Pyro guide, fitted by Adam to the ELBO with one reparameterised draw in each step.
+
+    The fitted values stay with the posterior: the guide's own parameters and Pyro's store are left as they were.
+
+    Args, beside those of `Variational`:
+        guide: A program `(x, y=None)`, an autoguide, or an autoguide's class (or a `functools.partial` of one), which
+            is built on the model and starts where the other methods do.
+        step_size: Relative to each parameter's own size.
+    """
+
+    name = "guide"
+
+    guide: Callable[..., Any] = field(kw_only=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("guide", callable(self.guide), "a callable (x, y=None), an autoguide or its class")
+
+    def run(self, program: Program, runner: Runner) -> Result:
+        if runner.start.given is not None and not is_autoguide_class(self.guide):
+            raise ModelError("This guide sets its own start, so `init=` would be ignored. Pass an autoguide's class.")
+        guide = trace_guide(self.guide, program, runner.starting_points(1)[0], int(runner.rng().integers(2**31)))
+        batch_size, params = default_batch_size(program, self.batch_size), np.asarray(program.params)
+        (trained,) = train(
+            program,
+            runner,
+            _NegativeElbo(guide.graph, self.warmup_steps),
+            [_Parameters(guide.parameters, params if program.learns_params else None)],
+            step_size=self.step_size or RELATIVE_STEP,
+            steps=self.steps,
+            warmup=self.warmup_steps,
+            batch_size=batch_size,
+        )
+        parameters, learned = trained.parameters
+        rng = runner.rng()
+        few = GuideDraws(
+            GuideDraws.seeds(rng, _MOMENT_DRAWS), parameters, params if learned is None else learned, guide.graph
+        )
+        weights = few.map(program.model, GuideDraws.weights, ())
+        predictor = replace(few, draws=few.seeds(rng, self.draws), loc=weights.mean(0), scale=weights.std(0))
+        return self.result(program, runner, trained, predictor, program.path(batch_size))
+
+
+@pytree
+class GuideDraws(SeededDraws):
+    """A draw is one run of the guide."""
+
+    parameters: Any
+    params: Any
+    graph: Graph = static()
+    loc: Any = None  # each weight's mean and standard deviation, from a few draws
+    scale: Any = None
+
+    def weights(self, model: Model) -> jax.Array:
+        return self.graph("weights", {GUIDE: self.parameters, PARAMS: self.params, KEY: self.key})
+
+    def values(self, model: Model) -> dict[str, Any]:
+        return model.constrain(self.weights(model), self.params)
+
+
+class _Parameters(NamedTuple):
+    guide: Any
+    params: Any  # None unless they are learned
+
+
+@pytree
+class _NegativeElbo:
+    graph: Graph = static()
+    warmup: int = static()
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(b2=0.99, eps=1e-15)
+
+    def gradient(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, _Parameters]:
+        def loss(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
+            current = program if parameters.params is None else program.with_params(parameters.params)
+            known = self.graph.bind({GUIDE: parameters.guide, PARAMS: current.params, KEY: tick.key})
+            draw = self.graph.evaluate(self.graph.outputs, known)
+            fit = current.log_likelihood(draw["weights"], tick.batch)
+            fit /= program.temperature * program.likelihood_temperature
+            divergence = draw["log_q"] - current.log_prior(draw["weights"]) / program.temperature
+            weight = jnp.minimum((tick.index + 1) / self.warmup, 1) if self.warmup else 1
+            return weight * divergence - fit, divergence - fit
+
+        gradient, value = jax.grad(loss, has_aux=True)(parameters)
+        return value, gradient
+
+    def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
+        own = jax.tree.map(lambda parameter: decay * (_UNIT + jnp.abs(parameter)), parameters.guide)
+        return _Parameters(own, None if parameters.params is None else params_stride(parameters.params, decay))
