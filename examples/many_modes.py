@@ -1,4 +1,4 @@
-"""25 Gaussians: a decaying step leaves SGLD in the mode where it starts, while a cyclical one travels between them.
+"""25 Gaussians: a decaying step leaves SGLD in a mode near its start, while a cyclical one travels between them.
 
 The target and the step sizes follow Zhang et al. (2020). The peak step is past the limit at which a mode is stable,
 which is what throws the chain out of it.
@@ -17,7 +17,7 @@ import bnnppl as bp
 MEANS = np.array(list(itertools.product([-4.0, -2.0, 0.0, 2.0, 4.0], repeat=2)))
 VARIANCE = 0.03
 PLAIN = {"mass": "identity", "warmup": 0, "chains": 4}
-METHODS = {  # 50,000 steps a chain, or just under
+METHODS = {  # 50,000 steps a chain
     "SGLD": bp.SGLD(step_size=0.043, schedule="decaying", draws=10_000, thin=5, **PLAIN),
     "Cyclical SGLD": bp.CyclicalSGLD(
         step_size=0.07, exploration=0.25, draws_per_cycle=250, draws=7500, thin=5, **PLAIN
@@ -38,7 +38,7 @@ def modes_found(points):
 
 
 def main(path="many_modes.png"):
-    figure, axes = plt.subplots(1, 2, figsize=(8, 4.3), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(8, 4.7), sharey=True, layout="constrained")
     found = {}
     for axis, (name, method) in zip(axes, METHODS.items(), strict=True):
         chains = bp.fit(model, np.zeros(1), np.zeros(1), method).samples["point"]
@@ -50,7 +50,7 @@ def main(path="many_modes.png"):
         axis.set(
             title=f"{name}: {found[name]} of 25 modes\nby chain: {each}", xlim=(-5.5, 5.5), ylim=(-5.5, 5.5), aspect=1
         )
-    figure.savefig(path, dpi=80)
+    figure.savefig(path, dpi=80, bbox_inches="tight")
     return found
 
 
