@@ -1,4 +1,4 @@
-"""Accuracy of the exact samplers on four posteriordb posteriors: means within 0.08 sd, sds within 6%."""
+"""Accuracy of the full-batch samplers on four posteriordb posteriors: means within 0.08 sd, sds within 6%."""
 
 import json
 from typing import Any
@@ -47,7 +47,12 @@ POSTERIORS = {
     "low_dim_gauss_mix": (gaussian_mixture, None, "y"),
     "sblrc": (regression, "X", "y"),
 }
-METHODS = [bp.NUTS(draws=5000), bp.HMC(draws=5000)]
+METHODS = {
+    "NUTS": bp.NUTS(draws=5000),
+    "HMC": bp.HMC(draws=5000),
+    "MCLMC": bp.MCLMC(draws=10_000),
+    "MCLMC, adjusted": bp.MCLMC(draws=10_000, adjusted=True),
+}
 
 
 def errors(values: dict[str, np.ndarray], reference: dict[str, dict[str, float]]) -> tuple[float, float]:
@@ -68,11 +73,11 @@ def main() -> None:
         case = json.loads(tables.find(folder, f"reference/{name}.json").read_text())
         y = np.array(case["data"][targets], float)
         x = np.array(case["data"][inputs], float) if inputs else np.zeros(len(y))
-        for method in METHODS:
+        for label, method in METHODS.items():
             posterior = bp.fit(model, x, y, method)
             mean_error, sd_error = errors(posterior.samples | posterior.predict(x).sites, case["reference"])
             passed &= mean_error <= MEAN_LIMIT and sd_error <= SD_LIMIT
-            print(f"| {name} | {method.name} | {mean_error:.3f} | {sd_error:.1%} | {posterior.diagnose().status} |")
+            print(f"| {name} | {label} | {mean_error:.3f} | {sd_error:.1%} | {posterior.diagnose().status} |")
     raise SystemExit(0 if passed else "Some errors are past their limits.")
 
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import numpyro
-from numpyro.infer import MCMC, NUTS, Predictive
+from jax.flatten_util import ravel_pytree
+from numpyro.infer import MCMC, NUTS, Predictive, init_to_median
+from numpyro.infer.util import initialize_model
 
 from benchmarks.tables import Split
 
@@ -32,7 +34,56 @@ def run_numpyro(model: Any, data: Split, seed: int, chains: int, warmup: int, dr
     began = time.perf_counter()
     mcmc = MCMC(NUTS(model), num_chains=chains, num_warmup=warmup, num_samples=draws, progress_bar=False)
     mcmc.run(jax.random.key(seed), data.x, data.y)
-    samples = {name: np.asarray(values) for name, values in mcmc.get_samples().items() if name != "mean"}
-    predict = jax.jit(lambda samples: Predictive(model, samples, return_sites=["mean"])(jax.random.key(0), data.x_test))
-    means = np.asarray(predict(samples)["mean"])
+    means = _predict(model, data, mcmc.get_samples())
     return Run(time.perf_counter() - began, means.reshape(chains, draws, -1))
+
+
+def run_blackjax(model: Any, data: Split, seed: int, chains: int, steps: int, preconditioned: bool) -> Run:
+    """BlackJAX's MCLMC at its best: a device for each chain, a flat vector, an Adam start, and its own tuner."""
+    numpyro.set_host_device_count(chains)  # before BlackJAX is imported, which fixes the devices
+    import blackjax
+    import optax
+
+    began, thin = time.perf_counter(), 20
+    keys = jax.random.split(jax.random.key(seed), chains)
+    info = initialize_model(keys[0], model, model_args=(data.x, data.y), init_strategy=init_to_median)
+    centre, unravel = ravel_pytree(info.param_info.z)
+    adam, kernel = optax.adam(0.01), blackjax.mcmc.mclmc.build_kernel()
+
+    def log_density(weights: jax.Array) -> jax.Array:
+        return -info.potential_fn(unravel(weights))
+
+    def climb(_: jax.Array, carry: tuple) -> tuple:
+        change, memory = adam.update(-jax.grad(log_density)(carry[0]), carry[1])
+        return carry[0] + change, memory
+
+    def chain(key: jax.Array) -> dict[str, jax.Array]:
+        scatter, first, tuning, sampling = jax.random.split(key, 4)
+        weights = centre + 0.1 * jax.random.normal(scatter, centre.shape)
+        weights, _ = jax.lax.fori_loop(0, 300, climb, (weights, adam.init(weights)))
+        state = blackjax.mcmc.mclmc.init(weights, log_density, first)
+        shares = dict.fromkeys(("frac_tune1", "frac_tune2", "frac_tune3"), 0.05)
+        state, tuned, _ = blackjax.mclmc_find_L_and_step_size(
+            kernel, steps, state, tuning, log_density, diagonal_preconditioning=preconditioned, **shares
+        )
+
+        def step(state: Any, key: jax.Array) -> tuple[Any, None]:
+            return kernel(key, state, log_density, tuned.inverse_mass_matrix, tuned.L, tuned.step_size)[0], None
+
+        def draw(state: Any, keys: jax.Array) -> tuple[Any, jax.Array]:
+            state, _ = jax.lax.scan(step, state, keys)
+            return state, state.position
+
+        _, draws = jax.lax.scan(draw, state, jax.random.split(sampling, (steps // thin, thin)))
+        return jax.vmap(unravel)(draws)
+
+    # The predictions do not depend on the one constrained site, the noise, so it is left out.
+    samples = {name: np.concatenate(np.asarray(values)) for name, values in jax.pmap(chain)(keys).items()}
+    means = _predict(model, data, {name: values for name, values in samples.items() if name != "noise"})
+    return Run(time.perf_counter() - began, means.reshape(chains, steps // thin, -1))
+
+
+def _predict(model: Any, data: Split, samples: dict[str, Any]) -> np.ndarray:
+    samples = {name: np.asarray(values) for name, values in samples.items() if name != "mean"}
+    predict = jax.jit(lambda samples: Predictive(model, samples, return_sites=["mean"])(jax.random.key(0), data.x_test))
+    return np.asarray(predict(samples)["mean"])
