@@ -61,6 +61,7 @@ class Model:
         self._reads_values = False
         self._row_plate: str | None = None
         self._graphs: dict[Any, Graph] = {}
+        self._idle_params: set[str] = set()
         with _blaming_the_model():
             try:
                 self.typical = self._trace(self._survey, {}, x, y)
@@ -69,6 +70,9 @@ class Model:
                     raise
                 self._reads_values = True
                 self.coupling = "it reads the data with NumPy or Python, which cannot be traced (use jax.numpy)"
+                self.typical = self._trace(self._survey, {}, x, y)
+            if idle := self._find_idle_params(x, y):
+                self._idle_params = idle
                 self.typical = self._trace(self._survey, {}, x, y)
             self.size = sum(site.size for site in self.sites.values())
             vectors = {WEIGHTS: self.typical.outputs["centre"].aval, PARAMS: self.typical.outputs["params"].aval}
@@ -208,6 +212,8 @@ class Model:
         def supply(site: Message) -> Any:
             if site["name"] == self.observed:
                 return placeholder(site)
+            if site["name"] in self._idle_params:
+                return None
             if site["name"] not in self.sites and site["name"] not in self.param_shapes:
                 raise ModelError(f"Site {site['name']!r} was not in the model when it was fitted.")
             return value_of(site)
@@ -245,7 +251,7 @@ class Model:
         scale = 1.0 if site["scale"] is None else site["scale"]
         self.likelihood_scale = float(scale) if isinstance(scale, int | float | np.number) else None
 
-        params = {name: site for name, site in trace.items() if site["type"] == "param"}
+        params = {name: s for name, s in trace.items() if s["type"] == "param" and name not in self._idle_params}
         free = {name: jax.tree.map(transform_of(site).inv, site["value"]) for name, site in params.items()}
         self.param_shapes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(float)), free
@@ -255,6 +261,19 @@ class Model:
             "spread": _flatten([typical[name][1] for name in self.sites]),
             "params": _flatten(free),
         }
+
+    def _find_idle_params(self, x: Inputs, y: Any) -> set[str]:
+        """Modules' `param` sites that nothing reads: `random_eqx_module` keeps one for the weights that it samples."""
+        modules = {n for n, shapes in self.param_shapes.items() if n.endswith("$params") and jax.tree.leaves(shapes)}
+        if not modules:
+            return set()
+
+        def distributions(inputs: dict[str, Any], x: Inputs, y: Any) -> list[Any]:
+            return [site["fn"] for site in self._at_values(inputs, x, y).values() if site["type"] == "sample"]
+
+        latents = {name: jax.ShapeDtypeStruct(site.shape, self.numerics.dtype) for name, site in self.sites.items()}
+        graph = self._trace(distributions, {**latents, **self.param_shapes}, x, y)
+        return modules - graph.sources(graph.outputs)
 
     def _prior(self, inputs: dict[str, Any], x: Inputs, y: Any) -> dict[str, Any]:
         """The prior is traced on all the rows, since it may depend on them or on their number."""

@@ -13,10 +13,11 @@ import bnnppl as bp
 from bnnppl.methods import METHODS, resolve
 from bnnppl.posterior import WeightDraws
 from tests.problems import linear, linear_data, linear_posterior, network, observe, wave_data, weight
+from tests.program.pyro.programs import network as network_in_pyro
 
 X, Y = wave_data()
 X_TEST, Y_TEST = wave_data(40, seed=1)
-MODELS = {"numpyro": network}
+MODELS = {"pyro": network_in_pyro, "numpyro": network}
 
 
 def brief(name):

@@ -16,6 +16,7 @@ _SAME_NAME = (
     "expm1 floor floor_divide fmod hypot isinf isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or "
     "logical_xor maximum minimum reciprocal remainder round sign sin sinh sqrt tan tanh tril triu trunc where"
 )
+_REDUCTIONS = "all amax amin any argmax argmin mean prod sum"
 _UNCHANGED = "_to_copy _unsafe_view alias clone squeeze unsqueeze view"
 
 
@@ -70,7 +71,7 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-def _norm(a: Any, order: float = 2, dim: Any = None, keepdim: bool = False) -> Any:
+def _norm(a: Any, order: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
     if order != 2:
         return jnp.linalg.vector_norm(a, ord=order, axis=_axes(a, dim))
     squares = jnp.sum(a * a, _axes(a, dim))  # torch's gradient at zero is zero
@@ -148,7 +149,7 @@ def _solve_triangular(a: Any, b: Any, upper: bool, left: bool = True, unitriangu
 ARRAY_RULES: dict[str, Callable[..., Any]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
     **dict.fromkeys(_UNCHANGED.split(), lambda a, *_: a),
-    **{name: _reduction(getattr(jnp, name)) for name in ["all", "amax", "amin", "any", "argmax", "argmin", "mean", "prod", "sum"]},
+    **{name: _reduction(getattr(jnp, name)) for name in _REDUCTIONS.split()},
     # Arithmetic
     "add": lambda a, b, alpha=1: jnp.add(a, _times(alpha, b)),
     "sub": lambda a, b, alpha=1: jnp.subtract(a, _times(alpha, b)),

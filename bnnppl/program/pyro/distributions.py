@@ -151,7 +151,8 @@ def _family(fn: Any) -> str | None:
 
 
 def _given_as(fn: Any) -> str:
-    return "logits" if vars(fn).get("logits") is fn._param else "probs"
+    """torch keeps whichever of the two was given, and adds the other once it is read."""
+    return next(name for name in vars(fn) if name in ("logits", "probs"))
 
 
 def _unnormalised(node: Node) -> Node:

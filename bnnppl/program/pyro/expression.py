@@ -70,7 +70,7 @@ def needed(wanted: Any, known: Any = ()) -> list[Node]:
 def evaluate(wanted: Any, known: dict[Node, Any]) -> Any:
     """`wanted` with values in place of its nodes. `known` holds the inputs, and gains every result."""
     for node in needed(wanted, known):
-        assert node.function is not None
+        assert node.function is not None, node.refusal
         args, kwargs = _filled((node.args, node.kwargs), known)
         try:
             known[node] = conform(node, node.function(*args, **kwargs))

@@ -1,5 +1,6 @@
 """The operations behind torch.nn's layers, in JAX. Arrays keep torch's layout, with channels before positions."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -91,6 +92,13 @@ def _adaptive_pool(reduce: Callable[..., Any], a: Any, sizes: Sizes) -> Any:
     return a
 
 
+def _repeat_nearest(a: Any, sizes: Sizes, *scales: float | None) -> Any:
+    for axis, (size, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
+        step = np.float32(1 / scale if scale else a.shape[axis] / size)
+        a = jnp.take(a, (np.arange(size, dtype=np.float32) * step).astype(int), axis, mode="clip")
+    return a
+
+
 def _standardised(a: Any, axes: Any, eps: float) -> Any:
     centred = a - jnp.mean(a, axes, keepdims=True)
     return centred * lax.rsqrt(jnp.mean(centred**2, axes, keepdims=True) + eps)
@@ -158,7 +166,7 @@ def _recurrence(cell: Callable[..., Any], a: Any, start: Any, weights: Sequence[
 
     def run(index: int, sequence: Any) -> Any:
         w_input, w_state, *rest = weights[index * each : (index + 1) * each]
-        b_input, b_state, *projection = rest if has_biases else (0, 0, *rest)
+        b_input, b_state, *projection = rest if has_biases else [0, 0, *rest]
 
         def step(state: list[Any], inputs: Any) -> Any:
             hidden, *memory = cell(inputs, state[0] @ w_state.T + b_state, state)
@@ -168,7 +176,7 @@ def _recurrence(cell: Callable[..., Any], a: Any, start: Any, weights: Sequence[
         state = [part[index] for part in start]
         return lax.scan(step, state, jnp.matmul(sequence, w_input.T) + b_input, reverse=index % directions == 1)
 
-    a, ends = jnp.swapaxes(a, 0, 1) if batch_first else a, []
+    a, ends = jnp.swapaxes(a, 0, 1) if batch_first else a, list[Any]()
     for layer in range(layers):
         states, outputs = zip(*(run(layer * directions + way, a) for way in range(directions)), strict=True)
         a = jnp.concatenate(outputs, -1)
@@ -195,6 +203,8 @@ LAYER_RULES: dict[str, Callable[..., Any]] = {
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,
     "embedding": _embedding,
+    "one_hot": lambda a, num_classes: jax.nn.one_hot(a, num_classes),
+    **{f"upsample_nearest{axes}d": _repeat_nearest for axes in (1, 2, 3)},
     "_softmax": lambda a, dim, *_: jax.nn.softmax(a, dim),
     "_log_softmax": lambda a, dim, *_: jax.nn.log_softmax(a, dim),
     "_safe_softmax": _safe_softmax,
@@ -204,6 +214,7 @@ LAYER_RULES: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda a: jax.nn.sigmoid(jnp.asarray(a, float)),
     "log_sigmoid_forward": lambda a: [jax.nn.log_sigmoid(a)],
     "silu": jax.nn.silu,
+    "glu": jax.nn.glu,
     "gelu": lambda a, approximate="none": jax.nn.gelu(a, approximate == "tanh"),
     "softplus": _softplus,
     "mish": jax.nn.mish,

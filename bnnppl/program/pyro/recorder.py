@@ -108,11 +108,11 @@ class Recorder(TorchDispatchMode):
             return result.zero_() if "empty" in name else result
         if name in _READS_VALUES or (name == "index" and any(map(self._is_unknown_mask, _tensors(args[1])))):
             raise ModelError(_NEEDS_VALUES.format(self._outermost(name), users_line()))
-        if name.removesuffix("_") not in _RULES and func in decomposition_table and func not in self._decomposing:
+        if name.removesuffix("_") not in _RULES and func not in self._decomposing:
             self._decomposing.append(func)
             try:
                 with self:
-                    result = decomposition_table[func](*args, **kwargs)
+                    result = decomposition_table.get(func, func.decompose)(*args, **kwargs)
             finally:
                 self._decomposing.pop()
             if result is not NotImplemented:
@@ -125,9 +125,9 @@ class Recorder(TorchDispatchMode):
         if rule is None and refusal is None:
             refusal = "The torch operation `{}`{} has no JAX rule. Write that step with other operations."
         options = {key: value for key, value in kwargs.items() if key not in _IGNORED_OPTIONS}
-        operands = _map_tensors(self.node, (args, options))
+        operands, options = _map_tensors(self.node, (args, options))
         refusal = refusal and refusal.format(self._outermost(name), place)
-        node = Node(rule, *operands, operation=name.removesuffix("_"), place=place, refusal=refusal)
+        node = Node(rule, operands, options, operation=name.removesuffix("_"), place=place, refusal=refusal)
         if not torch.is_grad_enabled():
             node = call(jax.lax.stop_gradient, node)
 
@@ -162,7 +162,7 @@ class Recorder(TorchDispatchMode):
 
 
 class _Functions(TorchFunctionMode):
-    """What has to be seen before torch dispatches it: recurrent layers, and values that leave torch.
+    """What has to be seen before torch dispatches it: recurrent layers, `one_hot`, and values that leave torch.
 
     Any such mode also turns off the fused shortcuts of torch's attention layers.
     """
@@ -176,6 +176,8 @@ class _Functions(TorchFunctionMode):
         if not self.recorder.is_paused:
             if name in ("numpy", "tolist", "__array__") and self.recorder.follows(args[0]):
                 raise ModelError(_NEEDS_VALUES.format(name, users_line()))
+            if name == "one_hot" and kwargs.get("num_classes", args[1] if len(args) > 1 else -1) > 0:
+                return self.recorder.record(name, func, args, kwargs)  # torch would read the labels to validate them
             if name in RECURRENCES and isinstance(args[3], bool):  # not a packed sequence
                 dropout, training = args[5:7]
                 refusal = _IS_RANDOM if dropout and training and args[4] > 1 else None

@@ -46,14 +46,17 @@ class Run(Messenger):
 
     def free_value(self, fn: Any) -> tuple[Any, torch.Tensor]:
         """A map to the support of `fn`, and a random point before it, small enough to saturate no layer."""
-        transform = transform_to(fn.support)
+        support = fn.support
+        while hasattr(support, "base_constraint"):  # a mixture's has no map of its own
+            support = support.base_constraint
+        transform = transform_to(support)
         shape = transform.inverse_shape(fn.batch_shape + fn.event_shape)
         noise = self.rng.standard_normal(tuple(shape)) * max(np.prod(shape), 4) ** -0.25
         return transform, torch.tensor(noise, dtype=self.dtype)
 
     def placeholder(self, fn: Any) -> torch.Tensor:
         """Some value of the right shape and type."""
-        shape = fn.batch_shape + fn.event_shape
+        shape = torch.Size(fn.batch_shape + fn.event_shape)
         if fn.support.is_discrete or shape.numel() > LARGE:
             return torch.zeros((), dtype=torch.long if is_label(fn) else self.dtype).expand(shape)
         transform, free = self.free_value(fn)
