@@ -9,6 +9,7 @@ from numpyro.distributions import constraints, transforms
 
 from bnnppl.program.pyro.expression import Node, call, unexpanded
 from bnnppl.program.pyro.recorder import Recorder
+from bnnppl.program.pyro.unit_triangle import unit_lower_cholesky
 
 # Families of scalars with the same name in both libraries, and torch's attributes in the order of NumPyro's arguments.
 _SCALAR_FAMILIES = {
@@ -46,6 +47,7 @@ _PLAIN_CONSTRAINTS = {
     "_Simplex": constraints.simplex,
     "_SoftplusLowerCholesky": constraints.softplus_lower_cholesky,
     "_SoftplusPositive": constraints.softplus_positive,
+    "_UnitLowerCholesky": unit_lower_cholesky,
 }
 
 
