@@ -216,7 +216,7 @@ def main() -> None:
     parser = tables.command_line(__doc__)
     parser.add_argument("--parts", nargs="+", choices=["laplace", "ensemble"], default=["laplace", "ensemble"])
     parser.add_argument("--no-biases", action="store_true", help="where the two Kronecker forms are the same")
-    parser.add_argument("--test-rows", type=int, default=2000)
+    parser.add_argument("--test-rows", type=int, default=1000)
     parser.add_argument("--members", type=int, default=5)
     options = parser.parse_args()
 
