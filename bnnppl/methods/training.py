@@ -5,6 +5,7 @@ size, and it stops when a cut no longer helps. Adaptive optimisers jitter about 
 of the last iterates (Polyak and Juditsky, 1992).
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,6 +20,7 @@ from bnnppl.errors import InferenceError
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.pytree import pytree
 from bnnppl.runner import Runner, Tick, keep_if_finite
 from bnnppl.runner.progress import progress_bar
 
@@ -46,6 +48,20 @@ class Objective(Protocol):
 
     def strides(self, parameters: Any, decay: jax.Array) -> Any:
         """Each parameter's multiple of the step size, once cuts have brought `decay` down from 1. Often `decay`."""
+
+
+class Update(ABC):
+    """An objective that takes its own steps, where they are not an optimiser's. Subclasses are pytrees."""
+
+    @abstractmethod
+    def fresh_memory(self, parameters: Any) -> Any:
+        """What the steps remember beside the parameters. It may be started afresh between rounds."""
+
+    @abstractmethod
+    def step(
+        self, program: Program, parameters: Any, memory: Any, tick: Tick, step_size: jax.Array, decay: jax.Array
+    ) -> tuple[jax.Array, Any, Any]:
+        """The loss, and the new parameters and memory. A loss that is not finite undoes the step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +100,7 @@ def default_batch_size(program: Program, wanted: int | None, default: int = 128)
 def train(
     program: Program,
     runner: Runner,
-    objective: Objective,
+    objective: Objective | Update,
     starts: list[Any],
     *,
     step_size: float | Schedule,
@@ -103,25 +119,44 @@ def train(
         raise ValueError("A schedule of step sizes needs `steps`, the length of the run.")
     kernel = _Descent(step_size if callable(step_size) else None)
     rate = np.asarray(1.0 if callable(step_size) else step_size, float)
-    memory = jax.device_get(_fresh_memory(objective, starts[0]))
+    update = objective if isinstance(objective, Update) else _Optimised(objective)
+    memory = jax.device_get(_fresh_memory(update, starts[0]))
     members = [_Member(start, memory, int(program.rows), warmup, steps, not callable(step_size)) for start in starts]
     limit, done = steps or warmup + MAX_STEPS, 0
     rounds = replace(runner, seed=int(runner.rng().integers(2**63)), progress=False)
-    with progress_bar(f"{runner.label} training".strip(), steps, runner.progress) as report:  # type: ignore[arg-type]
+    with progress_bar(f"{runner.label} training".strip(), members[0].expected_steps(), runner.progress) as report:
         while done < limit and (active := [member for member in members if not member.has_stopped]):
             length = min(_ROUND, -(-limit // 20), limit - done)
-            states = [member.state(objective, rate, done) for member in active]
+            states = [member.state(update, rate, done) for member in active]
             stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
             ends, losses = rounds.run(program, kernel, stacked, length, phase="", thin=1, batch_size=batch_size)
             for i, member in enumerate(active):
                 member.review(jax.tree.map(lambda leaf, i=i: leaf[i], ends), losses[i], memory)
             done += length
-            report(length)
+            report(length, min(limit, max(member.expected_steps() for member in active)))
     return [member.result() for member in members]
 
 
-class _State(NamedTuple):
+@pytree
+class _Optimised(Update):
     objective: Objective
+
+    def fresh_memory(self, parameters: Any) -> Any:
+        return self.objective.optimizer.init(parameters)
+
+    def step(
+        self, program: Program, parameters: Any, memory: Any, tick: Tick, step_size: jax.Array, decay: jax.Array
+    ) -> tuple[jax.Array, Any, Any]:
+        loss, gradient = self.objective.gradient(program, parameters, tick)
+        direction, memory = self.objective.optimizer.update(gradient, memory, parameters)
+        strides = jax.tree.broadcast(self.objective.strides(parameters, decay), parameters)
+        parameters = jax.tree.map(lambda p, s, d: p - step_size * s * d, parameters, strides, direction)
+        squares = sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient))
+        return jnp.where(jnp.isfinite(squares), loss, jnp.nan), parameters, memory
+
+
+class _State(NamedTuple):
+    update: Update
     step_size: Any
     decay: Any
     first_step: Any  # of this round
@@ -136,16 +171,13 @@ class _Descent:
     schedule: Schedule | None
 
     def step(self, program: Program, state: _State, tick: Tick) -> _State:
-        objective, step = state.objective, state.first_step + tick.index
-        loss, gradient = objective.gradient(program, state.parameters, replace(tick, index=step))
-        direction, memory = objective.optimizer.update(gradient, state.memory, state.parameters)
+        step = state.first_step + tick.index
         step_size = state.step_size if self.schedule is None else self.schedule(step)
-        strides = jax.tree.broadcast(objective.strides(state.parameters, state.decay), state.parameters)
-        parameters = jax.tree.map(lambda p, s, d: p - step_size * s * d, state.parameters, strides, direction)
-        test = loss + sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient))
-        parameters, memory = keep_if_finite(test, (parameters, memory), (state.parameters, state.memory))
+        old = (state.parameters, state.memory)
+        loss, *new = state.update.step(program, *old, replace(tick, index=step), step_size, state.decay)
+        parameters, memory = keep_if_finite(loss, tuple(new), old)
         mean = jax.tree.map(lambda m, p: m + (p - m) / (tick.index + 1), state.mean, parameters)
-        loss = jnp.where(jnp.isfinite(test), loss, jnp.nan)
+        loss = jnp.where(jnp.isfinite(loss), loss, jnp.nan)
         return state._replace(parameters=parameters, memory=memory, mean=mean, loss=loss)
 
     def record(self, program: Program, state: _State) -> jax.Array:
@@ -153,8 +185,8 @@ class _Descent:
 
 
 @partial(jax.jit, compiler_options=QUICK_COMPILE)
-def _fresh_memory(objective: Objective, parameters: Any) -> Any:
-    return objective.optimizer.init(parameters)
+def _fresh_memory(update: Update, parameters: Any) -> Any:
+    return update.fresh_memory(parameters)
 
 
 @dataclass
@@ -183,9 +215,17 @@ class _Member:
     def has_stopped(self) -> bool:
         return self.levelled_off and self.steps is None
 
-    def state(self, objective: Objective, step_size: np.ndarray, done: int) -> _State:
+    def expected_steps(self) -> int:
+        """A guess at the run's length: this stage goes on for half as long again, and each one to come is short."""
+        done = sum(map(len, self.losses))
+        if self.steps is not None or self.levelled_off:
+            return self.steps or done
+        rounds = max(4 - len(self.stage), 1 + len(self.stage) // 2) + 6 * max(_LEAST_CUTS - self.cuts, 0)
+        return max(done, self.warmup) + rounds * _ROUND
+
+    def state(self, update: Update, step_size: np.ndarray, done: int) -> _State:
         decay, loss = np.asarray(_CUT**self.cuts), np.zeros(())
-        return _State(objective, step_size, decay, np.int32(done), self.parameters, self.memory, self.parameters, loss)
+        return _State(update, step_size, decay, np.int32(done), self.parameters, self.memory, self.parameters, loss)
 
     def review(self, end: _State, losses: np.ndarray, fresh_memory: Any) -> None:
         """Take in a round, and decide how the next one goes."""

@@ -1,6 +1,7 @@
 """One-sample estimates of the evidence lower bound of independent Gaussians over the unconstrained weights."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -17,24 +18,22 @@ def elbo_terms(
     placement: Placement | None,
     loc: jax.Array,
     log_scale: jax.Array,
-    key: jax.Array,
+    normal: Callable[[tuple[int, ...], int], jax.Array],
     batch: Batch | None,
 ) -> tuple[jax.Array, jax.Array]:
     """The expected log-likelihood and the KL divergence, temperatures included. The ELBO is their difference.
 
     Placed weights are integrated out of their layers (Kingma et al., 2015): a row's pre-activations are drawn from
     N(a μ, a² σ²), where a is the layer's input. All other weights are drawn once for the whole batch.
+    `normal(shape, stream)` gives the noise.
     """
     batch, scale = program.data if batch is None else batch, jnp.exp(log_scale)
     placed = np.zeros(program.size, bool) if placement is None else placement.placed
-    local = [] if placement is None else [a for a in program.layers if _is_placed(placement, a.index)]
+    local = [] if placement is None else [index for index, _ in placement.index]
     sites = program.sites.values()
     drawn = [site for site in sites if site.name in sampled_sites(program.model) or not placed[site.span].all()]
 
-    rows = len(batch.y)
-    sizes = {site.name: site.size for site in drawn} | {layer.index: rows + layer.shape[1] - 1 for layer in local}
-    normals = jax.random.normal(key, (sum(sizes.values()),), loc.dtype)
-    noise = dict(zip(sizes, jnp.split(normals, np.cumsum(list(sizes.values()))[:-1]), strict=True))
+    noise = {site.name: normal((site.size,), stream) for stream, site in enumerate(drawn, len(program.layers))}
     moves = [scale[site.span] * noise[site.name] if site in drawn else jnp.zeros(site.size) for site in sites]
     draw = loc + jnp.concatenate(moves)
 
@@ -46,12 +45,15 @@ def elbo_terms(
 
         def through(call: LayerCall) -> jax.Array:
             mean, index = call.product(call.inputs, call.weight) + call.bias, call.layer.index
-            if index not in noise:
+            if index not in local:
                 return mean
             variance = jnp.square(spreads.get((index, "bias"), 0.0))
             if (index, "weight") in spreads:
                 variance += call.product(call.inputs**2, spreads[index, "weight"] ** 2)
-            return mean + _root(variance) * _windows(noise[index], rows)
+            rows = len(mean)
+            return mean + _root(variance) * _windows(normal((rows + mean[0].size - 1,), index), rows).reshape(
+                mean.shape
+            )
 
         fit = batch.factor * masked_sum(program.row_log_likelihood(weights, batch, through), batch.mask)
 
@@ -60,8 +62,12 @@ def elbo_terms(
     return fit / (program.temperature * program.likelihood_temperature), divergence
 
 
-def _is_placed(placement: Placement, layer: int) -> bool:
-    return any(index == layer for index, _ in placement.index)
+def is_cold(program: Program) -> bool:
+    """Whether the scales are so small that the gradient at the mean drowns the effect of the noise on the gradient.
+
+    Noise is then used in opposite pairs, between which that gradient cancels.
+    """
+    return program.temperature * program.likelihood_temperature < 0.1
 
 
 def _root(variance: jax.Array) -> jax.Array:

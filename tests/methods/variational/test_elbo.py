@@ -63,7 +63,10 @@ def test_local_noise_is_unbiased_and_lowers_the_gradients_variance():
 
     def estimates(placement):
         def elbo(point, key):
-            return jnp.subtract(*elbo_terms(program, placement, *point, key, None))
+            def normal(shape, stream):
+                return jax.random.normal(jax.random.fold_in(key, stream), shape)
+
+            return jnp.subtract(*elbo_terms(program, placement, *point, normal, None))
 
         keys = jax.random.split(jax.random.key(0), count)
         values, gradients = jax.jit(jax.vmap(jax.value_and_grad(elbo), (None, 0)))(point, keys)

@@ -1,0 +1,87 @@
+"""What the methods that fit a Gaussian to the weights share: their settings, their step lengths and their findings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bnnppl.methods.method import Method, Result
+from bnnppl.methods.training import MAX_STEPS, Schedule, Trained
+from bnnppl.methods.variational.collapse import examine_scales, real_weights
+from bnnppl.posterior import Findings
+from bnnppl.program import Program, Start
+from bnnppl.pytree import pytree
+from bnnppl.runner import Runner
+
+RELATIVE_STEP = 0.02  # Adam's step, as a share of a weight's size
+_WARMUP = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variational(Method):
+    """A Gaussian q over the unconstrained weights, fitted to the ELBO, E_q log p(y | w) - KL(q ‖ prior).
+
+    Args:
+        steps: None runs until the ELBO has levelled off.
+        batch_size: None takes 128 rows, or all of them if they are few or affect each other.
+        step_size: A number is cut as the ELBO levels off; a function of the step, such as an Optax schedule, is
+            followed as it is and needs `steps`.
+        warmup: The steps over which the KL's weight rises to 1, so that units can fit the data before they are
+            pruned. None takes 1,000, or a fifth of `steps` if that is fewer.
+        likelihood_temperature: The weight of the KL against the likelihood.
+    """
+
+    optimises_params = True
+
+    steps: int | None = None
+    batch_size: int | None = None
+    step_size: float | Schedule | None = None
+    warmup: int | None = None
+    draws: int = 1000
+    temperature: float = 1.0
+    likelihood_temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("warmup", (self.warmup or 0) < (self.steps or math.inf), "less than steps")
+
+    @property
+    def warmup_steps(self) -> int:
+        return min(_WARMUP, (self.steps or MAX_STEPS) // 5) if self.warmup is None else self.warmup
+
+    def result(self, program: Program, runner: Runner, trained: Trained, predictor: Any, path: str) -> Result:
+        """`predictor` has each weight's mean and standard deviation as `loc` and `scale`."""
+        run = trained.findings("ELBO")
+        scales = examine_scales(program, runner.start, predictor.loc, predictor.scale)
+        trace = -trained.losses
+        finite = trace[np.isfinite(trace)]
+        checks = {"ELBO": float(finite[-math.ceil(len(finite) / 10) :].mean()), **run.checks, **scales.checks}
+        return Result(predictor, path, Findings(checks, run.faults, run.warnings + scales.warnings), objective=trace)
+
+
+@pytree
+class Sizes:
+    """How large each weight is. Steps in proportion to that suit data on any scale."""
+
+    centre: Any  # of the prior
+    spread: Any  # of a random start
+    is_real: Any  # the other weights are logarithms or logits, which have no units
+
+    @classmethod
+    def of(cls, program: Program, start: Start) -> Self:
+        return cls(start.centre, start.spread, real_weights(program))
+
+    def stride(self, loc: jax.Array, decay: Any) -> jax.Array:
+        return jnp.where(self.is_real, decay * (self.spread + jnp.abs(loc - self.centre)), gentle(decay))
+
+
+def gentle(decay: Any) -> jax.Array:
+    """Badly scaled data takes many cuts, which must not freeze what has no units."""
+    return jnp.maximum(decay, 0.1)
+
+
+def params_stride(params: jax.Array, decay: jax.Array) -> jax.Array:
+    return 0.3 * decay + jnp.sqrt(decay) * jnp.abs(params)
