@@ -16,6 +16,11 @@ WEIGHT_PRIOR = Normal(2**0.5)
 BIAS_PRIOR = Normal(0.1)
 
 
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether a batch of images looks like torch's, (rows, channels, height, width)."""
+    return len(shape) == 4 and shape[1] <= 4 < min(shape[2:])
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImageNetwork(Network):
     """`x` is (rows, height, width) or (rows, height, width, channels), of any number type.
@@ -39,5 +44,5 @@ class ImageNetwork(Network):
         wanted = f"x has shape {shape}, but {type(self).__name__} takes (rows, height, width[, channels])."
         if len(shape) not in (3, 4):
             raise DataError(f"{wanted} Reshape it.")
-        if len(shape) == 4 and shape[1] <= 4 < min(shape[2:]):
+        if has_channels_first(shape):
             raise DataError(f"{wanted} If the channels come first, pass np.moveaxis(x, 1, -1).")

@@ -1,8 +1,10 @@
-"""Norms that treat each row alone, so that the likelihood stays a product over rows and every method applies.
+"""Norms. All but `batch_norm` treat each row alone, so that the likelihood stays a product over rows.
 
 Each ends in a gain and an offset per channel. The gain is 1 plus the site `{name}_gain`, so that a zero-mean `prior`
 centres it on 1; the offset is the site `{name}_offset`.
 """
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 from bnnppl.errors import ModelError
 from bnnppl.nn.settings import require_images, whole
 from bnnppl.priors import Normal, Prior
+from bnnppl.program.batch_statistics import marked
 
 NORM_PRIOR = Normal(0.3)
 _EPSILON = 1e-5
@@ -36,17 +39,34 @@ def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRI
         per_group = per_channel.reshape(len(x), groups, -1).mean(-1)
         return per_group.repeat(x.shape[-1] // groups, -1).reshape(per_channel.shape)
 
-    # The variance is the same about any fixed point; taking it so spares the gradient a pass over the images.
     centre = mean(x)
-    fixed = jax.lax.stop_gradient(centre)
-    variance = mean(jnp.square(x - fixed)) - jnp.square(centre - fixed)
-    return _affine(name, x, jax.lax.rsqrt(variance + _EPSILON), prior, centre)
+    return _affine(name, x, jax.lax.rsqrt(_variance(x, centre, mean) + _EPSILON), prior, centre)
 
 
 def layer_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
     """Standardise over the last axis (Ba et al., 2016). Over a whole image, use `group_norm` with one group."""
     centred = x - jnp.mean(x, -1, keepdims=True)
     return _affine(name, centred, jax.lax.rsqrt(jnp.mean(centred * centred, -1, keepdims=True) + _EPSILON), prior)
+
+
+def batch_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
+    """Standardise each channel of (rows, *space, channels) over the rows and space (Ioffe and Szegedy, 2015).
+
+    It keeps no running statistics: it uses those of the rows that it is given. A posterior from `bnnppl.fit` predicts
+    with each draw's statistics on the fitted rows instead. Only minibatch methods take it.
+    """
+    if x.ndim < 2:
+        raise ModelError(f"Layer {name!r} needs an input of shape (rows, *space, channels), not {x.shape}.")
+    axes = range(x.ndim - 1)
+    centre = jnp.mean(x, axes)
+    variance = marked(f"{name} variance", _variance(x, centre, lambda values: jnp.mean(values, axes)))
+    return _affine(name, x, jax.lax.rsqrt(variance + _EPSILON), prior, marked(f"{name} mean", centre))
+
+
+def _variance(x: jax.Array, centre: jax.Array, mean: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """It is the same about any fixed point; taking it so spares the gradient a pass over the images."""
+    fixed = jax.lax.stop_gradient(centre)
+    return mean(jnp.square(x - fixed)) - jnp.square(centre - fixed)
 
 
 def _over_space(x: jax.Array) -> jax.Array:

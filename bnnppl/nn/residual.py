@@ -1,4 +1,4 @@
-"""The residual networks that He et al. (2016) built for CIFAR-10, with norms that treat each row alone."""
+"""The residual networks that He et al. (2016) built for CIFAR-10, by default with norms that treat each row alone."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from bnnppl.errors import ModelError
 from bnnppl.nn.images import BIAS_PRIOR, WEIGHT_PRIOR, ImageNetwork
 from bnnppl.nn.layers import Activation, conv
-from bnnppl.nn.norms import NORM_PRIOR, filter_response_norm, group_norm
+from bnnppl.nn.norms import NORM_PRIOR, batch_norm, filter_response_norm, group_norm
 from bnnppl.nn.pooling import global_avg_pool
 from bnnppl.nn.settings import require_choice, whole
 from bnnppl.priors import Prior
@@ -29,7 +29,7 @@ class ResNet(ImageNetwork):
     Args:
         layers: The number of layers: 2 + 2 · stages · blocks. With three stages, that is 8, 14, 20, ...
         channels: Those of each stage.
-        norm: "filter-response", "group" or None. Under a norm, convolutions have no bias.
+        norm: "filter-response", "group", "batch" or None. Under a norm, convolutions have no bias.
         norm_prior: The prior of the norms' sites.
 
     The other settings are those of every `Network`.
@@ -54,7 +54,7 @@ class ResNet(ImageNetwork):
         if (self.layers - 2) % step:
             raise ModelError(f"layers must be {2 + step}, {2 + 2 * step}, {2 + 3 * step}, ..., not {self.layers}.")
         if self.norm is not None:
-            require_choice("norm", self.norm, ("filter-response", "group"))
+            require_choice("norm", self.norm, ("filter-response", "group", "batch"))
         if not isinstance(self.norm_prior, Prior):
             raise ModelError(f"norm_prior must be a prior such as bp.priors.Normal(0.3), not {self.norm_prior!r}.")
         super().__post_init__()
@@ -79,4 +79,4 @@ class ResNet(ImageNetwork):
         h, name = self._layer(conv, index, x, channels, stride=stride, padding=1, bias_prior=None), f"norm{index + 1}"
         if self.norm == "group":
             return group_norm(name, h, math.gcd(channels, _GROUPS), self.norm_prior)
-        return filter_response_norm(name, h, self.norm_prior)
+        return (batch_norm if self.norm == "batch" else filter_response_norm)(name, h, self.norm_prior)

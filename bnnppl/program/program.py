@@ -8,6 +8,8 @@ import jax
 from jax.extend.core import Var
 
 from bnnppl.errors import ModelError
+from bnnppl.program.augmentation import Augmentation
+from bnnppl.program.batch_statistics import holding, reference_rows, statistics_in
 from bnnppl.program.chunks import chunk_length, sum_in_chunks
 from bnnppl.program.fused import FusedPath, masked_sum
 from bnnppl.program.graph import Graph, X, Y
@@ -27,6 +29,7 @@ class Batch:
     mask: jax.Array | None = None  # false on padding
     factor: jax.Array | float = 1.0  # N / B
     packed: dict[str, Any] | None = None  # the same rows laid out for the fused kernel, where that was done ahead
+    statistics: dict[str, jax.Array] | None = None  # for batch norms to use in the place of these rows' own
 
 
 @pytree
@@ -45,6 +48,7 @@ class Program:
     learns_params: bool = static(default=False)  # whether the method is to optimise `params`, or leave them be
     temperature: float = static(default=1.0)
     likelihood_temperature: float = static(default=1.0)
+    augmentation: Augmentation | None = None
 
     @property
     def size(self) -> int:
@@ -62,6 +66,11 @@ class Program:
     def has_own_prior(self) -> bool:
         """False in sequential learning, where an earlier posterior has taken its place."""
         return True
+
+    @property
+    def has_batch_norm(self) -> bool:
+        """If so, a row's term depends on the rest of its batch, and `data` has no padding."""
+        return bool(statistics_in(self.model.probe))
 
     def with_params(self, params: jax.Array) -> Self:
         return replace(self, params=params)
@@ -90,7 +99,8 @@ class Program:
         """
         batch = self.data if batch is None else batch
         values = self.constrain(weights)
-        length = None if self.model.coupling or batch.packed else chunk_length(self.model.probe, count(batch.x))
+        is_whole = self.model.coupling or self.has_batch_norm or batch.packed
+        length = None if is_whole else chunk_length(self.model.probe, count(batch.x))
         if length is None:
             return batch.factor * _total(self.model, self.fused, values, batch)
         total = partial(_total_of_chunk, self.model, self.fused)
@@ -121,7 +131,25 @@ class Program:
     def batch(self, index: jax.Array) -> Batch:
         """The rows at `index`, which must be below `rows`."""
         self.require_independent_rows()
+        if self.has_batch_norm and len(index) < 2:
+            raise ModelError("Batch norm takes its statistics over a batch, so `batch_size` must be 2 or more.")
         return Batch(take(self.data.x, index), self.data.y[index], factor=self.rows / len(index))
+
+    def augmented(self, batch: Batch | None, key: jax.Array) -> Any:
+        """`batch` after the user's `augment`, or as it is if there is none. The runner does this to a step's batch."""
+        if self.augmentation is None:
+            return batch
+        batch = self.data if batch is None else batch
+        return replace(batch, x=self.augmentation(key, batch.x), packed=None)
+
+    def statistics(self, weights: jax.Array, batch: Batch | None = None) -> dict[str, jax.Array]:
+        """Those of any batch norms on `batch`, or on the fitted rows. As `Batch.statistics`, they separate the rows."""
+        if not self.has_batch_norm:
+            return {}
+        if batch is None:
+            batch = Batch(*take((self.data.x, self.data.y), reference_rows(self.model.probe, len(self.data.y))))
+        graph, known = _bind(self.model, self.constrain(weights), batch)
+        return graph.evaluate(statistics_in(graph), known)
 
     def require_independent_rows(self) -> None:
         if self.model.coupling:
@@ -149,7 +177,7 @@ class Program:
 
 
 def _bind(model: Model, values: dict[str, Any], batch: Batch) -> tuple[Graph, dict[Var, Any]]:
-    graph = model.likelihood_graph(batch.x, batch.y)
+    graph = holding(model.likelihood_graph(batch.x, batch.y), batch.statistics)
     return graph, graph.bind({**values, X: batch.x, Y: batch.y})
 
 

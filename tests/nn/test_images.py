@@ -100,7 +100,7 @@ def test_a_resnet_has_separable_rows_and_plain_layers(norm):
     ("make", "message"),
     [
         (lambda: bp.nn.resnet(10), "8, 14, 20"),
-        (lambda: bp.nn.resnet(norm="batch"), "Unknown norm"),
+        (lambda: bp.nn.resnet(norm="instance"), "Unknown norm"),
         (lambda: bp.nn.lenet(prior=[bp.priors.Normal()]), "1 priors for 5 layers"),
         (lambda: bp.fit(bp.nn.lenet(), np.ones((4, 784)), [0, 1, 0, 1]), "Reshape"),
         (lambda: bp.fit(bp.nn.lenet(), np.ones((4, 3, 8, 8)), [0, 1, 0, 1]), "moveaxis"),
