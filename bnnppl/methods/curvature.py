@@ -5,6 +5,7 @@ Kronecker factors and per-example squared gradients need no gradient per example
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -127,13 +128,14 @@ def _other_squares(
 ) -> jax.Array:
     """For the weights at `rest`, from each row's own gradient."""
     others = {name for name, site in program.sites.items() if not placement.placed[site.span].all()}
+    statistics = program.statistics(weights, batch)
 
     def rule(call: LayerCall) -> jax.Array:
         weight = call.weight if call.layer.sites & others else jax.lax.stop_gradient(call.weight)
         return call.product(call.inputs, weight) + call.bias
 
     def squares(row: Any) -> jax.Array:
-        one = Batch(*jax.tree.map(lambda part: part[None], row))
+        one = replace(Batch(*jax.tree.map(lambda part: part[None], row)), statistics=statistics)
         return jax.grad(lambda weights: program.row_log_likelihood(weights, one, rule)[0])(weights)[rest] ** 2
 
     rows = len(batch.y)

@@ -65,6 +65,19 @@ class Method(ABC):
         if not holds:
             raise ValueError(f"{type(self).__name__}: {setting} must be {wanted}, not {getattr(self, setting)!r}.")
 
+    def require_suited(self, program: Program) -> None:
+        """Only a minibatch method, which is one with a `batch_size`, takes augmentation or batch norm."""
+        if hasattr(self, "batch_size"):
+            return
+        needs = f"{type(self).__name__} needs one fixed likelihood for each row, but"
+        if program.augmentation is not None:
+            raise ModelError(f"{needs} `augment` changes it at every step. Use a minibatch method such as SGHMC.")
+        if program.has_batch_norm:
+            raise ModelError(
+                f"{needs} under batch norm it depends on the other rows in the batch. Use a norm that treats each row "
+                "alone (filter-response, group or layer norm), or a minibatch method such as SGHMC."
+            )
+
     @abstractmethod
     def run(self, program: Program, runner: Runner) -> Result:
         """Fit `program`, taking starting points and all randomness from `runner`."""

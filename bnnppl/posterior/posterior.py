@@ -14,6 +14,7 @@ from bnnppl.posterior import guides, statistics
 from bnnppl.posterior.diagnosis import Diagnosis, Findings, diagnose_approximation, diagnose_chains
 from bnnppl.posterior.export import read_samples, to_datatree
 from bnnppl.posterior.far import far_inputs
+from bnnppl.posterior.normalised import with_statistics
 from bnnppl.posterior.prediction import Prediction
 from bnnppl.posterior.predictors import Predictor, SiteDraws
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
@@ -116,6 +117,7 @@ class Posterior:
     def function(self, draw: int = 0) -> Callable[[Any], jax.Array]:
         """One draw as a JAX function from `x` to the likelihood's mean, both in the user's units."""
         index = range(math.prod(self.shape))[draw]
+        one = self.traced and self._function_of(index)
 
         def apply(x: Any) -> jax.Array:
             x = in_order(x, self.columns)
@@ -128,7 +130,7 @@ class Posterior:
             with model.numerics.applied():
                 model.check_inputs(x)
                 x = traced.scaling.scale_inputs(x)
-                distribution = posterior.predictor.select(index).run(
+                distribution = (one or posterior._function_of(index)).run(
                     model, model.predictive_graph(x), x, "distribution"
                 )
                 mean = statistics.mean(distribution, (count(x), *model.site_shape))
@@ -144,7 +146,7 @@ class Posterior:
         assert posterior.traced is not None
         if (latents := posterior.traced.model.row_latents) and self.x is not None and not _same(x, self.x):
             raise ModelError(f"Site {latents[0]!r} has a latent value for each row, so only the fitted rows have one.")
-        return Prediction(posterior.traced, posterior.predictor, x)
+        return Prediction(posterior.traced, posterior._functions, x)
 
     def extend(self, draws: int) -> "Posterior":
         """The same run with `draws` more draws in each chain, as a new posterior."""
@@ -202,6 +204,17 @@ class Posterior:
         return "\n".join([*lines, *self.notes])
 
     __repr__ = summary
+
+    @cached_property
+    def _functions(self) -> Predictor:
+        """Kept, so that the statistics of any batch norms are taken once."""
+        assert self.traced is not None
+        return with_statistics(self.traced, self.predictor, self.x)
+
+    def _function_of(self, draw: int) -> Predictor:
+        assert self.traced is not None
+        alone = jax.tree.map(lambda leaf: leaf[None, None], self.predictor.select(draw).draws)
+        return with_statistics(self.traced, replace(self.predictor, draws=alone), self.x).select(0)
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import ModelError
+from bnnppl.program.batch_statistics import statistics_in
 from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
@@ -77,6 +78,8 @@ def trace_model(
     start = Start.of(model, seed)
     with numerics.applied():
         check_rows(model, start, inputs, targets)
+    if model.coupling and statistics_in(model.probe):
+        raise ModelError(f"Batch norm needs minibatches, but the model's rows cannot be separated: {model.coupling}.")
     return Traced(model, scaling, start, function)
 
 
@@ -100,8 +103,9 @@ def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> b
 def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np.ndarray]:
     """Check the data against the model and put it on the device. Also returns which targets are not masked."""
     model, rows = traced.model, count(x)
-    inputs, targets = pad((traced.inputs(x), traced.targets(y)), rows if model.coupling else padded_count(rows))
-    mask = None if model.coupling else np.arange(len(targets)) < rows
+    is_padded = not (model.coupling or statistics_in(model.probe))
+    inputs, targets = pad((traced.inputs(x), traced.targets(y)), padded_count(rows) if is_padded else rows)
+    mask = np.arange(len(targets)) < rows if is_padded else None
     with model.numerics.applied():
         counted = check_targets(model, traced.start, inputs, targets, y)
         data, real_rows, params = jax.device_put(((inputs, targets, mask), np.int32(rows), traced.start.params))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
+from bnnppl.program.batch_statistics import holding, statistics_in
 from bnnppl.program.graph import ROWS, Graph, X, Y
 from bnnppl.program.model import PROBE_ROWS, Model
 from bnnppl.program.numerics import QUICK_COMPILE
@@ -20,15 +21,19 @@ _COMPARED_ROWS = 576  # enough for the kernel that large batches use
 
 
 def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> None:
-    """Mark the model as coupled if a row's likelihood changes with the company, number or order of the rows."""
+    """Mark the model as coupled if a row's likelihood changes with the company, number or order of the rows.
+
+    The statistics of batch norms do not count: they are held still.
+    """
     if model.coupling:
         return
     few, more = PROBE_ROWS
     rng = np.random.default_rng(0)
     weights = start.draw(rng, 1)[0]
+    held = {name: rng.uniform(1, 2, var.aval.shape) for name, var in statistics_in(model.probe).items()}
 
     def on(graph: Graph, index: np.ndarray) -> np.ndarray:
-        return np.asarray(_terms(model, graph, weights, start.params, *take((x, y), index)))
+        return np.asarray(_terms(model, graph, weights, start.params, held, *take((x, y), index)))
 
     for _ in range(4):
         index = rng.choice(count(x), more, replace=count(x) < more)
@@ -101,8 +106,10 @@ def _takes(distribution: Any) -> str:
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
-def _terms(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> jax.Array:
-    return graph("terms", {**model.constrain(weights, params), X: x, Y: y})
+def _terms(
+    model: Model, graph: Graph, weights: jax.Array, params: jax.Array, held: Any, x: Inputs, y: Any
+) -> jax.Array:
+    return holding(graph, held)("terms", {**model.constrain(weights, params), X: x, Y: y})
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)

@@ -18,7 +18,7 @@ class Tick:
 
     index: jax.Array  # counted from 0 in each `Runner.run`
     key: jax.Array  # this step's own random key
-    batch: Batch | None  # None for a full-batch run
+    batch: Batch | None  # None for a full-batch run, unless the rows are augmented
     run_key: jax.Array  # the same at every step
 
     def normal(self, shape: tuple[int, ...], stream: jax.Array | int = 0) -> jax.Array:
@@ -59,7 +59,8 @@ def advance(
 
     def take_step(index: jax.Array, state: Any) -> Any:
         batch = None if batches is None else program.batch(batches[index % len(batches)])
-        return kernel.step(program, state, Tick(index, jax.random.fold_in(key, index), batch, key))
+        step_key = jax.random.fold_in(key, index)
+        return kernel.step(program, state, Tick(index, step_key, program.augmented(batch, step_key), key))
 
     def fill_slot(slot: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         state, records = carry

@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bnnppl import gp
-from bnnppl.errors import DataError
+from bnnppl.errors import DataError, ModelError
 from bnnppl.gp.regression import TUNING_ROWS
 from bnnppl.methods.functional.functional_elbo import LOSS_UNIT, NegativeFunctionalElbo, Parameters
 from bnnppl.methods.functional.functions import class_count, function_sites, noisy_values, observed
@@ -80,6 +80,8 @@ class FBNN(Variational):
 
     def run(self, program: Program, runner: Runner) -> Result:
         program.require_independent_rows()
+        if program.has_batch_norm:
+            raise ModelError("FBNN's measurement points would enter the statistics of a batch norm. Use layer norm.")
         model, start, rows, rng = program.model, runner.start, int(program.rows), runner.rng()
         sites, batch_size = function_sites(model), min(self.batch_size, rows)
         measured = batch_size + self.random_inputs

@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 from bnnppl.methods.curvature import input_factor, linearize_layers, output_factor, patches
 from bnnppl.methods.trained.outputs import Outputs
 from bnnppl.program import Batch, LayerCall, Model, Program, Rule
+from bnnppl.program.batch_statistics import holding
 from bnnppl.program.fused import masked_sum
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layers import run_through
@@ -53,9 +54,10 @@ def chunks(
 ) -> Iterator[tuple[Sums, np.ndarray]]:
     """For each chunk of `rows`, its sums and its rows of H^½ J in the vector's `entries`, both in float64."""
     size = _chunk_rows(program, request, len(rows))
+    held = _statistics(program, vector) if program.has_batch_norm else None
     for start in range(0, len(rows), size):
         index, mask = np.resize(rows[start : start + size], size), np.arange(size) < len(rows) - start
-        found = _pass(request, program, vector, entries.astype(np.int32), index.astype(np.int32), mask)
+        found = _pass(request, program, vector, held, entries.astype(np.int32), index.astype(np.int32), mask)
         yield jax.tree.map(lambda leaf: np.asarray(leaf, float), found)
 
 
@@ -80,17 +82,29 @@ def _chunk_rows(program: Program, request: Request, rows: int) -> int:
     return padded_count(-(-rows // -(-rows // most)))
 
 
+@partial(jax.jit, compiler_options=COMPILE)
+def _statistics(program: Program, vector: jax.Array) -> dict[str, jax.Array]:
+    return program.with_params(vector[program.size :]).statistics(vector[: program.size])
+
+
 @partial(jax.jit, static_argnums=0, compiler_options=COMPILE)
 def _pass(
-    request: Request, program: Program, vector: jax.Array, entries: jax.Array, index: jax.Array, mask: jax.Array
+    request: Request,
+    program: Program,
+    vector: jax.Array,
+    held: Any,
+    entries: jax.Array,
+    index: jax.Array,
+    mask: jax.Array,
 ) -> tuple[Sums, jax.Array]:
     model = program.model
-    batch = program.data if model.coupling else program.batch(index)
+    key = jax.random.fold_in(jax.random.key(0), index[0])
+    batch = program.data if model.coupling else program.augmented(program.batch(index), key)
 
     def bind(vector: jax.Array, x: Any, y: jax.Array) -> tuple[Outputs, dict[Any, Any]]:
         values = model.constrain(vector[: program.size], vector[program.size :])
         values = {name: v if name in request.sites else jax.lax.stop_gradient(v) for name, v in values.items()}
-        graph = model.likelihood_graph(x, y)
+        graph = holding(model.likelihood_graph(x, y), held)
         return Outputs(model, graph, len(y)), graph.bind({**values, X: x, Y: y})
 
     def evaluate(vector: jax.Array, x: Any, y: jax.Array, rule: Rule | None = None) -> jax.Array:
@@ -104,7 +118,7 @@ def _pass(
     else:
         at = evaluate(vector, batch.x, batch.y)
     outputs, known = bind(vector, batch.x, batch.y)
-    root = outputs.fisher_root(known, at, jax.random.fold_in(jax.random.key(0), index[0])) * mask[:, None]
+    root = outputs.fisher_root(known, at, key) * mask[:, None]
 
     weight = outputs.graph.evaluate(outputs.graph.outputs["weight"], known)
     mask &= weight.reshape(len(mask), -1).any(1)  # without the rows that the model masks

@@ -57,6 +57,11 @@ class Laplace(Training):
         return "prior and noise tuned by the evidence" if self.tune else None
 
     def run(self, program: Program, runner: Runner) -> Result:
+        if program.has_batch_norm:
+            raise ModelError(
+                "Laplace needs a mode, but the weights before a batch norm can shrink towards zero with no change in "
+                "the fit, and each row's Jacobian depends on its batch. Use SWAG or VOGN, or leave the norm out."
+            )
         covered = self._covered(program)
         if not self.train and runner.start.given is None:
             raise ModelError("Laplace(train=False) needs trained weights. Pass them, or a fit by MAP, as `init=`.")
@@ -69,7 +74,7 @@ class Laplace(Training):
             return find_precision(program, probe, vector, tuning, self.curvature, covered, rows)
 
         precision = precision_at(mode)
-        if self.train and len(program.layers) <= 1 and self.curvature != "diagonal":
+        if self.train and len(program.layers) <= 1 and self.curvature != "diagonal" and program.augmentation is None:
             mode = _polished(program, probe, mode, tuning, precision)
             precision = precision_at(mode)
 

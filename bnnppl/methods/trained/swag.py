@@ -68,7 +68,8 @@ class SWAG(Training):
     def run(self, program: Program, runner: Runner) -> Result:
         program.require_independent_rows()
         rows = int(program.rows)
-        batch_size = max(1, min(self.batch_size or int(np.clip(rows // 64, 4, 128)), rows // 2))
+        least = 32 if program.has_batch_norm else 4  # a few rows give it wild statistics
+        batch_size = max(1, min(self.batch_size or int(np.clip(rows // 64, least, 128)), rows // 2))
         modes = self.find_modes(program, runner, self.members, keeps_given=True)
         walk = _Walk(program, runner, modes.vectors, batch_size)
         step_size = self.sgd_step_size or 2 * batch_size / rows
@@ -131,6 +132,7 @@ class _Descent:
     def step(self, program: Program, state: _State, tick: Tick) -> _State:
         # With replacement: the errors of an epoch's batches cancel, and it is they that spread the iterates.
         batch = program.batch(jax.random.randint(tick.key, (self.batch_size,), 0, program.rows))
+        batch = program.augmented(batch, tick.key)
 
         def loss(vector: jax.Array) -> jax.Array:
             return -program.with_params(vector[program.size :]).log_density(vector[: program.size], batch)

@@ -51,7 +51,9 @@ class MeanField(Variational):
 
     def run(self, program: Program, runner: Runner) -> Result:
         batch_size = default_batch_size(program, self.batch_size)
-        placement = find_placement(program.model, self.local_convolutions) if self.local_reparameterization else None
+        # A batch norm would mix the rows' separate noise, where a draw of the weights moves all the rows together.
+        is_local = self.local_reparameterization and not program.has_batch_norm
+        placement = find_placement(program.model, self.local_convolutions) if is_local else None
         elbo = _NegativeElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
         scale = self.initial_scale * runner.start.spread * min(program.temperature, 1) ** 0.5
         params = np.asarray(program.params) if program.learns_params else None
