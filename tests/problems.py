@@ -26,8 +26,8 @@ def linear(x, y=None):
     observe(x @ weight("w", x.shape[1]), y)
 
 
-def network(x, y=None):
-    hidden = jnp.tanh(x @ weight("w1", x.shape[1], 8) + weight("b1", 8))
+def network(x, y=None, activation=jnp.tanh):
+    hidden = activation(x @ weight("w1", x.shape[1], 8) + weight("b1", 8))
     f = numpyro.deterministic("f", hidden @ weight("w2", 8, scale=8**-0.5))
     observe(f, y, numpyro.sample("noise", dist.HalfNormal(1)))
 

@@ -2,12 +2,14 @@
 
 import contextlib
 from dataclasses import dataclass, fields
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
+import torch
 
 import bnnppl as bp
 from bnnppl.methods import METHODS, resolve
@@ -18,6 +20,7 @@ from tests.program.pyro.programs import network as network_in_pyro
 X, Y = wave_data()
 X_TEST, Y_TEST = wave_data(40, seed=1)
 MODELS = {"pyro": network_in_pyro, "numpyro": network}
+RELU = {"pyro": torch.relu, "numpyro": jax.nn.relu}  # PBP is defined for no other activation
 
 
 def brief(name):
@@ -44,7 +47,8 @@ def compilations():
 @pytest.fixture(scope="module", params=[(name, language) for name in METHODS for language in MODELS], ids="-".join)
 def posterior(request):
     name, language = request.param
-    return bp.fit(MODELS[language], X, Y, brief(name))
+    model = partial(MODELS[language], activation=RELU[language]) if name == "pbp" else MODELS[language]
+    return bp.fit(model, X, Y, brief(name))
 
 
 def test_it_learns_the_function_and_the_noise(posterior):

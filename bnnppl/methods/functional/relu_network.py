@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bnnppl.errors import ModelError
-from bnnppl.methods.variational.expectations import _unwrapped
+from bnnppl.methods.variational.expectations import unwrapped
 from bnnppl.program import Model, Program
 from bnnppl.program.chain import recognise, stages
 from bnnppl.program.graph import ROWS, X
@@ -35,7 +35,7 @@ class ReluNetwork:
         """The flat weights with the layers' own at their prior means, and the prior scales, 0 for the settings."""
         priors, loc, scale = program.priors(point), jnp.asarray(point), jnp.zeros_like(point)
         for name in self.sites:
-            site, normal = program.sites[name], _unwrapped(priors[name])
+            site, normal = program.sites[name], unwrapped(priors[name])
             loc = loc.at[site.span].set(jnp.broadcast_to(normal.loc, site.shape).ravel())
             scale = scale.at[site.span].set(jnp.broadcast_to(normal.scale, site.shape).ravel())
         return loc, scale
@@ -114,7 +114,7 @@ def _structure(model: Model) -> ReluNetwork:
     if not sites:
         _refuse("Gaussian priors on the layers' weights", "no layer has latent weights")
     for site in sites:
-        prior = _unwrapped(model.prior.outputs["priors"].get(site.name))
+        prior = unwrapped(model.prior.outputs["priors"].get(site.name))
         if not isinstance(prior, dist.Normal):
             kind = "is under a `scale`" if prior is None else f"has a {type(prior).__name__} prior"
             _refuse("Gaussian priors on the layers' weights", f"site {site.name!r} {kind}")

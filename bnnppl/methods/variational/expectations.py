@@ -55,7 +55,7 @@ def expected_log_prior(program: Program, loc: jax.Array, scale: jax.Array, draw:
     """
     priors, terms = program.priors(draw), program.prior_terms(draw)
     for name in _closed_form_sites(program.model):
-        site, prior = program.sites[name], _unwrapped(priors[name])
+        site, prior = program.sites[name], unwrapped(priors[name])
         moments = (vector[site.span].reshape(site.shape) for vector in (loc, scale))
         terms[name] = _CLOSED_FORMS[type(prior)](prior, *moments).sum()
     return sum(terms.values(), jnp.zeros(()))
@@ -75,10 +75,10 @@ def sampled_sites(model: Model) -> frozenset[str]:
 
 
 def _closed_form_sites(model: Model) -> list[str]:
-    return [name for name, prior in model.prior.outputs["priors"].items() if type(_unwrapped(prior)) in _CLOSED_FORMS]
+    return [name for name, prior in model.prior.outputs["priors"].items() if type(unwrapped(prior)) in _CLOSED_FORMS]
 
 
-def _unwrapped(prior: Any) -> Any:
+def unwrapped(prior: Any) -> Any:
     """Without the wrappers that leave the density alone. A mask is not one of them."""
     while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
         prior = prior.base_dist

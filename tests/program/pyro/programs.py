@@ -19,9 +19,9 @@ def observe(f, y, noise=0.5):
         pyro.sample("y", dist.Normal(f, noise), obs=y)
 
 
-def network(x, y=None):
+def network(x, y=None, activation=torch.tanh):
     """The twin of `tests.problems.network`."""
-    hidden = torch.tanh(x @ weight("w1", x.shape[1], 8) + weight("b1", 8))
+    hidden = activation(x @ weight("w1", x.shape[1], 8) + weight("b1", 8))
     f = pyro.deterministic("f", hidden @ weight("w2", 8, scale=8**-0.5))
     observe(f, y, pyro.sample("noise", dist.HalfNormal(1.0)))
 
