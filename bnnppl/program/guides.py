@@ -119,7 +119,7 @@ def _draw(guide: Callable[..., Any], model: Model, inputs: dict[str, Any]) -> di
         return value
 
     execute(model.function, inputs[X], inputs[Y], inputs[KEY], unconstrain)
-    return {"weights": _flatten([free[name] for name in model.sites]), "log_q": log_q + sum(log_jacobians)}
+    return {"weights": _flatten([free[name] for name in model.sites]), "log_q": jnp.asarray(log_q + sum(log_jacobians))}
 
 
 def _check_against(model: Model, trace: Trace) -> None:
@@ -133,8 +133,8 @@ def _check_against(model: Model, trace: Trace) -> None:
             raise ModelError(f"The guide does not sample the model's site {name!r}.")
         if (shape := jnp.shape(drawn[name]["value"])) != site.shape:
             raise ModelError(f"Site {name!r} has shape {site.shape} in the model, but {shape} in the guide.")
-    for name, site in drawn.items():
-        if not site["fn"].has_rsample:
+    for name, message in drawn.items():
+        if not message["fn"].has_rsample:
             raise ModelError(f"The guide's site {name!r} is not reparameterised, so its draws have no gradient.")
 
 

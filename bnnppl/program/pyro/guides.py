@@ -85,7 +85,7 @@ class _Swap(Messenger):
             return
         self.missing.discard(name)
         transform = transform_to(pyro.get_param_store()._constraints.get(name, constraints.real))
-        holders = [msg["value"].unconstrained(), *[given] * isinstance(given, torch.nn.Parameter)]
+        holders: list[Any] = [msg["value"].unconstrained(), *[given] * isinstance(given, torch.nn.Parameter)]
         for free in holders:
             free.data.copy_(transform.inv(torch.tensor(self.params[name])))
         msg["value"] = transform(holders[0])
