@@ -14,10 +14,11 @@ import jax
 import numpy as np
 
 from bnnppl.errors import InferenceError, ModelError
-from bnnppl.methods import Method, Result, resolve
+from bnnppl.methods import MeanField, Method, Result, resolve
+from bnnppl.methods.sequential import check_sites, prior_from
 from bnnppl.posterior import Posterior, Prediction
 from bnnppl.posterior.prior import prior_draws, prior_scale_note
-from bnnppl.program import Numerics, Program, Start, Traced, build_program, trace_model
+from bnnppl.program import Numerics, Program, Scaling, Start, Traced, build_program, trace_model
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
 from bnnppl.runner import Checkpoint, Runner
 from bnnppl.runner.identity import identity_of
@@ -32,6 +33,7 @@ def fit(
     seed: int = 0,
     progress: bool = True,
     init: Posterior | Mapping[str, Any] | None = None,
+    prior: Posterior | None = None,
     params: Mapping[str, Any] | None = None,
     dtype: Any = "float32",
     checkpoint: str | PathLike[str] | None = None,
@@ -45,25 +47,36 @@ def fit(
         seed: The same seed on the same machine gives the same draws.
         progress: Show a progress bar on standard error.
         init: A posterior, or `{site: value}`, to start from. A posterior's standardisation is kept.
+        prior: A posterior of the same model on other rows, to take the place of the model's prior as a Gaussian over
+            the unconstrained weights. Its standardisation and its values of the `param` sites are kept.
         params: Values at which to hold all the `param` sites. By default they are optimised.
         dtype: "float32" or "float64".
         checkpoint: A file to which the run is written as it goes. The same call then resumes, to the same draws.
     """
     began = time.perf_counter()
     method = resolve(method)
-    x = in_order(x, init.columns if isinstance(init, Posterior) else None)
+    if not isinstance(prior, Posterior | None):
+        raise ModelError(
+            f"prior must be the Posterior of an earlier fit, not a {type(prior).__name__}. Others belong in the model."
+        )
+    earlier = prior or (init if isinstance(init, Posterior) else None)
+    x = in_order(x, None if earlier is None else earlier.columns)
     columns = column_names(x)
     x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
     y = as_targets(y, count(x))
-    numerics = Numerics(np.dtype(dtype).name, method.exact_products)
-    scaling = init.traced.scaling if isinstance(init, Posterior) and init.traced else None
-    traced = trace_model(model, x, y, numerics, scaling, seed)
-    if not traced.model.sites:
-        raise ModelError("The model has no latent `sample` site, so there is no posterior to fit.")
+    traced = _trace(model, x, y, Numerics(np.dtype(dtype).name, method.exact_products), earlier, seed)
+    notes: list[str] = []
+    if prior is not None:
+        check_sites(prior, traced.model)
+        params = params or prior.params  # fitted anew, they would forget the earlier rows
+        traced = replace(traced, start=_start(traced, x, y, None, params))
+        gaussian, note = prior_from(prior, traced, x, y, method, partial(_refit, progress=progress))
+        traced = replace(traced, prior=gaussian, start=gaussian.start(traced.model, traced.start))
+        notes.append(note)
     program, counted = build_program(traced, x, y)
     observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
-    notes = _notes(traced, learns_params=not params)
-    if off_scale := prior_scale_note(traced, x, observed):
+    notes += _notes(traced, learns_params=not params)
+    if prior is None and (off_scale := prior_scale_note(traced, x, observed)):
         warnings.warn(off_scale, stacklevel=2)
         notes.append(off_scale)
 
@@ -71,7 +84,7 @@ def fit(
     data = fingerprint(x, y)
     journal = None if checkpoint is None else Checkpoint(checkpoint, identity_of(traced, data, method, seed, start))
     runner = Runner(start, seed, method.name, progress, journal, traced.scaling)
-    with numerics.applied():
+    with traced.model.numerics.applied():
         program = replace(
             program, params=jax.device_put(start.params), learns_params=start.params.size > 0 and not params
         )
@@ -105,6 +118,34 @@ def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, see
     return Prediction(traced, prior_draws(traced, x, draws, seed), x)
 
 
+def _trace(
+    model: Callable[..., Any], x: Inputs, y: np.ndarray, numerics: Numerics, earlier: Posterior | None, seed: int
+) -> Traced:
+    """What an earlier fit took from its data, such as its standardisation or its number of classes, stays."""
+    scaling = None if earlier is None else Scaling()
+    if earlier is not None and earlier.traced is not None:
+        model, scaling = earlier.traced.function if model == earlier.model else model, earlier.traced.scaling
+        if scaling.inputs is not None:
+            earlier.traced.model.check_inputs(x)
+    traced = trace_model(model, x, y, numerics, scaling, seed)
+    if not traced.model.sites:
+        raise ModelError("The model has no latent `sample` site, so there is no posterior to fit.")
+    return traced
+
+
+def _refit(earlier: Posterior, progress: bool) -> Posterior:
+    """Mean-field on the rows and the prior of `earlier`, in the mode of its last draw."""
+    traced, x, y = earlier.traced, earlier.x, earlier.y
+    assert traced is not None
+    assert x is not None
+    assert y is not None
+    start = _start(traced, x, y, earlier.values(-1), None)
+    with traced.model.numerics.applied():
+        program = build_program(traced, x, y)[0].with_params(jax.device_put(start.params))
+        result = MeanField(warmup=0).run(program, Runner(start, 0, "prior", progress))
+    return replace(earlier, predictor=result.predictor)
+
+
 def _start(
     traced: Traced,
     x: Inputs,
@@ -125,7 +166,7 @@ def _start(
 
 def _with_fitted_params(program: Program, runner: Runner) -> Program:
     """Optimise `param` sites by the ELBO, which, unlike the joint density, does not reward a collapsing scale."""
-    fitted = resolve("mean-field").run(program, runner).predictor
+    fitted = MeanField().run(program, runner).predictor
     return replace(program, params=jax.device_put(fitted.params), learns_params=False)  # type: ignore[attr-defined]
 
 

@@ -24,6 +24,7 @@ from bnnppl.methods import Method, resolve
 from bnnppl.posterior import Diagnosis, Posterior
 from bnnppl.posterior.far import far_inputs
 from bnnppl.program import rows
+from bnnppl.runner.identity import prior_digest
 
 DEFAULT_METHODS = ("sghmc", "mean-field")
 FAR_ROWS = 256
@@ -176,6 +177,8 @@ def _other_target(posterior: Posterior, reference: Posterior) -> str | None:
     """How the distribution that `posterior` aims at differs from the reference's, if it does."""
     if posterior.model != reference.model and _priors_differ(posterior, reference):
         return "another model"
+    if prior_digest(posterior.traced) != prior_digest(reference.traced):
+        return "another prior"
     if posterior.other_target != reference.other_target:
         return posterior.other_target or f"without the reference's {reference.other_target}"
     ours, theirs = (jax.tree.leaves(dict(side.params)) for side in (posterior, reference))

@@ -6,6 +6,8 @@ from dataclasses import fields, is_dataclass
 from types import FunctionType
 from typing import Any
 
+import jax
+
 from bnnppl.program import Start, Traced
 
 
@@ -16,6 +18,7 @@ def identity_of(traced: Traced, data: str, method: Any, seed: int, start: Start)
     return {
         "model": model.prior.digest("log_prior") + model.probe.digest("terms") + str(traced.scaling.inputs is None),
         "data set": data,
+        "prior": prior_digest(traced),
         "method": _describe(method),
         "seed": str(seed),
         "dtype": model.numerics.dtype,
@@ -23,14 +26,24 @@ def identity_of(traced: Traced, data: str, method: Any, seed: int, start: Start)
     }
 
 
+def prior_digest(traced: Traced | None) -> str:
+    """Of the posterior that has taken the place of the model's prior. It is empty if none has."""
+    if traced is None or traced.prior is None:
+        return ""
+    return hashlib.blake2b(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(traced.prior))).hexdigest()
+
+
 def _describe(setting: Any) -> str:
     """A `repr` without addresses, in which a function, such as a schedule, shows the numbers that it closes over."""
     if is_dataclass(setting):
         parts = [getattr(setting, field.name) for field in fields(setting)]
     elif isinstance(setting, FunctionType):
-        parts = [setting.__code__.co_consts, *(cell.cell_contents for cell in setting.__closure__ or ())]
+        code = setting.__code__
+        parts = [code.co_consts, code.co_names, *(cell.cell_contents for cell in setting.__closure__ or ())]
     elif isinstance(setting, list | tuple):
         parts = list(setting)
+    elif hasattr(setting, "prototype_trace") and not isinstance(setting, type):
+        parts = []  # an autoguide, whose `repr` changes when it first runs
     else:
         return re.sub(r"0x[0-9a-f]+", "", repr(setting))
     name = getattr(setting, "__qualname__", type(setting).__name__)
