@@ -10,6 +10,7 @@ from typing import Any
 from bnnppl.cli import compare
 from bnnppl.cli.output import UsageError, say
 from bnnppl.errors import DataError, InferenceError, ModelError
+from bnnppl.report.advice import for_command_line
 
 COMMANDS = {"compare": compare}
 
@@ -43,4 +44,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say(f"Warning: {message}")
+    say(f"Warning: {for_command_line(str(message)) or message}")

@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> int:
         target_name=dataset.target.column,
         class_names=dataset.target.classes,
         **({} if arguments.budget is None else {"budget": arguments.budget}),
-    )
+    ).for_command_line()
     Console().print(comparison)
     if arguments.out:
         comparison.to_html(arguments.out)

@@ -1,7 +1,7 @@
 """The outcome of `compare`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from bnnppl.evaluate import monte_carlo
 from bnnppl.evaluate.results import FLOOR, Measurement, Result, Setting
 from bnnppl.evaluate.verdict import Verdict, judge
 from bnnppl.posterior import Posterior
-from bnnppl.report import terminal
+from bnnppl.report import advice, terminal
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +79,21 @@ class Comparison:
         from bnnppl.report import page  # Matplotlib is slow to import
 
         page.write(self, path)
+
+    def for_command_line(self) -> "Comparison":
+        """The same results, without the advice that only Python could follow."""
+
+        def reworded(messages: Any) -> list[str]:
+            return list(filter(None, map(advice.for_command_line, messages)))
+
+        def of(result: Result) -> Result:
+            diagnosis = replace(result.diagnosis, problems=reworded(result.diagnosis.problems))
+            posterior = replace(result.posterior, notes=tuple(reworded(result.posterior.notes)))
+            return replace(result, diagnosis=diagnosis, posterior=posterior)
+
+        results = {name: of(result) for name, result in self.results.items()}
+        errors = {name: advice.for_command_line(error) or error for name, error in self.errors.items()}
+        return replace(self, reference=of(self.reference), results=results, errors=errors)
 
     def __rich__(self) -> RenderableType:
         return terminal.render(self)

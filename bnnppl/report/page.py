@@ -111,8 +111,9 @@ def _diagnostics(fit: "Result") -> list[Panel]:
             Panel("R-hat", plots.distributions(diagnosis.rhat, "R-hat")),
             Panel("Effective sample size", plots.distributions(diagnosis.ess, "ESS")),
         ]
-    if objective is not None and np.size(objective):
-        return [Panel("The objective while fitting", plots.traces(np.atleast_2d(objective), ("step", "objective")))]
+    if objective is not None and np.isfinite(objective).any():
+        unit = "pass" if "passes" in diagnosis.checks else "step"
+        return [Panel("The objective while fitting", plots.objective(np.ravel(objective), unit))]
     return []
 
 

@@ -26,6 +26,7 @@ REGION_COLOURS = {"near": INK, "far": "#b7791f", "weights": "#9aa5b1"}
 
 _SIZE = (3.7, 2.75)
 _MOST_POINTS = 400
+_MOST_RUNS = 100
 _STYLE = {
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -150,9 +151,26 @@ def traces(axes: Axes, chains: np.ndarray, labels: tuple[str, str]) -> None:
     """One line for each row of `chains`, (chain, draw)."""
     steps = _thinned(np.arange(chains.shape[1]))
     for chain, colour in zip(chains, PALETTE, strict=False):
-        axes.plot(steps, chain[steps], color=colour, linewidth=0.6 if len(chains) > 1 else 1.1, alpha=0.8)
+        axes.plot(steps, chain[steps], color=colour, linewidth=0.6, alpha=0.8)
     axes.margins(x=0)
     _label(axes, *labels)
+
+
+@_panel
+def objective(axes: Axes, trace: np.ndarray, unit: str) -> None:
+    """What was maximised, as the medians and quartiles of runs of steps. The steep start may leave the panel."""
+    steps = np.flatnonzero(np.isfinite(trace))
+    runs = np.array_split(steps, min(len(steps), _MOST_RUNS))
+    middles = [run.mean() + 1 for run in runs]
+    low, median, high = np.transpose([np.quantile(trace[run], [0.25, 0.5, 0.75]) for run in runs])
+    axes.fill_between(middles, low, high, color=PALETTE[0], alpha=0.25, linewidth=0)
+    axes.plot(middles, median, color=PALETTE[0], linewidth=1.1)
+    bottom, top = low[len(runs) // 10 :].min(), high.max()
+    if low.min() < bottom - (top - bottom) < top:
+        axes.set_ylim(bottom - (top - bottom), top + 0.1 * (top - bottom))
+    axes.set_xlim(left=0)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    _label(axes, unit, "objective (higher is better)")
 
 
 @_panel

@@ -120,6 +120,32 @@ def test_an_unconverged_reference_is_the_first_thing_on_the_page(regression):
     assert not re.search(r"nearest|\brank\b|tied", text)
 
 
+def test_the_objective_is_plotted_without_its_steep_start(regression):
+    trace = -100 - 1e9 * np.exp(-np.arange(2000) / 5) + np.sin(np.arange(2000))
+    trace[::7] = np.nan
+    point = regression.results["point"]
+    point = replace(point, posterior=replace(point.posterior, objective=trace))
+    parsed = Page(page.render(replace(regression, results={**regression.results, "point": point})))
+    assert {"objective (higher is better)", "\N{MINUS SIGN}100"} <= parsed.text_in_plots
+
+
+def test_the_command_line_gets_no_advice_that_needs_python(regression):
+    problems = [
+        "They have not mixed (R-hat 1.2). Run longer: `extend(draws=500)`.",
+        "Chain 0 never moved. Try a smaller step size, or dtype='float64'.",
+        "A larger `batch_size` allows longer steps.",
+        "Its weights are `sample` sites. Rescale the data, or fit `bnnppl.standardized(model)`.",
+    ]
+    diagnosis = replace(regression.reference.diagnosis, status="unconverged", problems=problems)
+    shown = replace(regression, reference=replace(regression.reference, diagnosis=diagnosis)).for_command_line()
+    assert shown.findings.details[:3] == [
+        "They have not mixed (R-hat 1.2).",
+        "Chain 0 never moved.",
+        "Its weights are `sample` sites. Rescale the data, or pass `--standardize`.",
+    ]
+    assert "extend(" not in Page(page.render(shown)).text
+
+
 def test_a_failed_write_keeps_the_old_report_and_leaves_nothing_behind(regression, tmp_path, monkeypatch):
     def disk_full(*_):
         raise OSError(28, "No space left on device")

@@ -1,0 +1,16 @@
+"""The library's messages for readers who came through the command line, where a method has no settings."""
+
+import re
+
+_OPTIONS = {"fit `bnnppl.standardized(model)`": "pass `--standardize`", "MeanField": "mean-field"}
+# A setting, attribute or call, but not the statements that a model is written in.
+_NEEDS_PYTHON = re.compile(r"`(?!(?:sample|param|scale|factor)`)[a-z_]+[`=(]|\b[a-z_]+='|^Try a smaller step size")
+
+
+def for_command_line(message: str) -> str:
+    """`message` with options in the place of Python, and without the sentences that only Python could act on."""
+    for python, option in _OPTIONS.items():
+        message = message.replace(python, option)
+    return " ".join(
+        sentence for sentence in re.split(r"(?<=\.) (?=[A-Z])", message) if not _NEEDS_PYTHON.search(sentence)
+    )
