@@ -59,14 +59,14 @@ def pyros_nuts(data: tables.Split, seed: int, warmup: int, draws: int, depth: in
     return Run(time.perf_counter() - began, means.numpy()[None])
 
 
-def our_step(data: tables.Split, steps: int) -> float:
+def our_step(data: tables.Split, steps: int, local: bool) -> float:
     """Seconds for a full-batch mean-field step: the difference between two compiled fits of different lengths."""
     import bnnppl as bp
 
     model = pyro_mlp()[0]
 
     def seconds(steps: int) -> float:
-        method = bp.MeanField(steps=steps, batch_size=len(data.x))
+        method = bp.MeanField(steps=steps, batch_size=len(data.x), local_reparameterization=local)
         return min(bp.fit(model, data.x, data.y, method, progress=False).seconds for _ in range(2))
 
     return (seconds(2 * steps) - seconds(steps)) / steps
@@ -111,7 +111,8 @@ def main() -> None:
         loss: in_new_process(pyros_step, data, loss, options.steps // 10) for loss in ("Trace_ELBO", "JitTrace_ELBO")
     }
     best = min(steps.values())
-    steps["bnnppl on Pyro"] = in_new_process(our_step, data, options.steps)
+    for name, local in {"sampled weights, as in Pyro": False, "local reparameterisation (default)": True}.items():
+        steps[f"bnnppl on Pyro, {name}"] = in_new_process(our_step, data, options.steps, local)
     print("\n| Mean-field, full batch | µs a step | Rate over Pyro's best |\n|---|--:|--:|")
     for name, seconds in steps.items():
         print(f"| {name} | {1e6 * seconds:.0f} | {best / seconds:.1f} |")

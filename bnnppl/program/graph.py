@@ -35,13 +35,13 @@ class Graph:
 
     def __init__(self, function: Callable[[dict[str, Any]], Any], inputs: Mapping[str, Any]) -> None:
         shapes, input_tree = jax.tree.flatten(jax.tree.map(_shape_of, dict(inputs)))
-        traced, result = jax.make_jaxpr(function, return_shape=True)(input_tree.unflatten(shapes))
+        traced, result = jax.make_jaxpr(function, return_shape=True)(jax.tree.unflatten(input_tree, shapes))
         self.findings: dict[str, Any] = {}  # for analyses of this graph to keep their results in
         stacks: list[JaxprEqn] = []
         while True:
             traced = jax.make_jaxpr(lambda *leaves, t=traced, s=stacks: _replay(t, leaves, s))(*shapes)
-            self.inputs: dict[str, Any] = input_tree.unflatten(traced.jaxpr.invars)
-            self.outputs: Any = jax.tree.structure(result).unflatten(traced.jaxpr.outvars)
+            self.inputs: dict[str, Any] = jax.tree.unflatten(input_tree, traced.jaxpr.invars)
+            self.outputs: Any = jax.tree.unflatten(jax.tree.structure(result), traced.jaxpr.outvars)
             self.constants = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
             self.operations: list[JaxprEqn] = _needed(traced.jaxpr.eqns, traced.jaxpr.outvars, ())
             named = {var: frozenset({name}) for name, tree in self.inputs.items() for var in jax.tree.leaves(tree)}

@@ -166,7 +166,8 @@ def _recurrence(cell: Callable[..., Any], a: Any, start: Any, weights: Sequence[
 
     def run(index: int, sequence: Any) -> Any:
         w_input, w_state, *rest = weights[index * each : (index + 1) * each]
-        b_input, b_state, *projection = rest if has_biases else [0, 0, *rest]
+        b_input, b_state = rest[:2] if has_biases else (0, 0)
+        projection = rest[2 * has_biases :]
 
         def step(state: list[Any], inputs: Any) -> Any:
             hidden, *memory = cell(inputs, state[0] @ w_state.T + b_state, state)

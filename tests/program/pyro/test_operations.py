@@ -55,7 +55,7 @@ ON_MATRICES = {
         (2 - a) ** 2 / (1 + a.abs()) ** 0.5 + 2**a + a.clamp(-0.5, 0.5) + torch.lerp(a, a.exp(), 0.3)
     ),
     "special": lambda a: (
-        a.erf() + a.exp().lgamma() + a.sigmoid().logit() + torch.atan2(a, a.cos()) + a // 0.7 + a % 0.3
+        a.erf() + a.exp().lgamma() + a.sigmoid().logit() + torch.atan2(a, a.cos()) + a.detach() // 0.7 + a % 0.3
     ),
     "selection": lambda a: (
         torch.where(a > 0, a, -2 * a).masked_fill((a > 1) & (a != 2), 0.5) + torch.maximum(a, a.flip(0))
