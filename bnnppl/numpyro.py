@@ -127,9 +127,9 @@ class _Adapter(MCMCKernel):
             return jax.lax.fori_loop(0, steps, take_step, (before, state.epoch))
 
         def draw() -> tuple[State, Epoch]:
-            return run(kernel, kernel.schedule.steps_to_explore(before.count) + self._thin)
+            return run(kernel, kernel.schedule.steps_to_explore(before.iteration) + self._thin)
 
-        warming = before.tuning.count < kernel.plan.steps
+        warming = before.tuning.iteration < kernel.plan.steps
         inner, epoch = (
             jax.lax.cond(warming, lambda: run(WarmUp(kernel.plan), self._thin), draw) if kernel.plan.steps else draw()
         )

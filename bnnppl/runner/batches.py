@@ -41,7 +41,7 @@ def next_batch(epoch: Epoch, key: jax.Array, batch_size: int) -> tuple[Epoch, ja
     rows, positions = len(epoch.order), epoch.used + jnp.arange(batch_size)
     earlier, wraps = epoch.order[positions % rows], positions[-1] >= rows
     order, _ = jax.lax.while_loop(  # at most once; a branch would copy the order at every step
-        lambda carry: carry[1], lambda carry: (jax.random.permutation(key, carry[0]), False), (epoch.order, wraps)
+        lambda carry: carry[1], lambda carry: (jax.random.permutation(key, carry[0]), ~carry[1]), (epoch.order, wraps)
     )
     index = jnp.where(positions < rows, earlier, order[positions % rows])
     return Epoch(order, (epoch.used + batch_size - rows * wraps).astype(jnp.int32)), index

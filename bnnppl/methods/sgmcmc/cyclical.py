@@ -92,7 +92,7 @@ class _Stages:
             return self.runner.run(program, kernel, states, length, phase=label, thin=every, batch_size=batch_size)
 
         while steps:
-            count = int(states.count[0])
+            count = int(states.iteration[0])
             cycle, position = divmod(count, schedule.period)
             is_exploring = position < schedule.exploring
             length = schedule.exploring - position if is_exploring else min(steps, schedule.period - position)
@@ -103,7 +103,7 @@ class _Stages:
                 # The chains have stopped at different points, and must go on from the same one.
                 kept.append(stopped.records)
                 count += thin * stopped.records["weights"].shape[1]
-                states = stopped.states._replace(count=np.full_like(states.count, count))
+                states = stopped.states._replace(iteration=np.full_like(states.iteration, count))
                 raise Interrupted(states, _joined(kept)) from None
             kept.append(records)
             steps -= 0 if is_exploring else length

@@ -18,7 +18,7 @@ from bnnppl.runner import Tick
 class State(NamedTuple):
     particle: Particle
     tuning: Tuning
-    count: jax.Array  # steps since warm-up: the position in the schedule
+    iteration: jax.Array  # steps since warm-up: the position in the schedule
     undone: jax.Array  # how many of them were not finite
     divergences: jax.Array  # how many met the speed limit
     seed: jax.Array  # of the batches on which temperatures are read
@@ -53,32 +53,33 @@ class Langevin:
     limits_speed: bool
 
     def step(self, program: Program, state: State, tick: Tick) -> State:
-        count = state.count
+        count = state.iteration
         move = integrate(program, state.particle, self._at(program, state), tick, self.limits_speed)
         return state._replace(
             particle=move.particle,
-            count=count + 1,
+            iteration=count + 1,
             undone=state.undone + ~move.is_finite,
             divergences=state.divergences + (move.is_too_fast & (self.schedule.steps_to_explore(count) == 0)),
         )
 
     def record(self, program: Program, state: State) -> dict[str, Any]:
         # The runner's next batch would not do: within an epoch it depends on those that moved the weights here.
-        batch = None
+        batch, key = None, jax.random.fold_in(jax.random.key(state.seed), state.iteration)
         if self.batch_size is not None:
-            key = jax.random.fold_in(jax.random.key(state.seed), state.count)
             batch = program.batch(jax.random.bits(key, (self.batch_size,), "uint32") % program.rows.astype("uint32"))
-        friction = self._friction(state.tuning, state.count)
-        readings = read_temperatures(program, state.particle, state.tuning.centre, friction, batch)
+        friction = self._friction(state.tuning, state.iteration)
+        readings = read_temperatures(
+            program, state.particle, state.tuning.centre, friction, program.augmented(batch, key)
+        )
         return {"weights": state.particle.weights, "step_size": self.last_step_size(state), **readings}
 
     def last_step_size(self, state: State) -> jax.Array:
         """That of the step that led to `state`, as the user counts it."""
-        return self.schedule.step_size(state.tuning.step_size, state.count - 1) ** self.power
+        return self.schedule.step_size(state.tuning.step_size, state.iteration - 1) ** self.power
 
     def _at(self, program: Program, state: State) -> Dynamics:
         """A step accepts the proposal made before it, and makes that of the following one."""
-        tuning, following = state.tuning, state.count + 1
+        tuning, following = state.tuning, state.iteration + 1
         step_size = self.schedule.step_size(tuning.step_size, following)
         temperature = program.temperature * self.schedule.has_noise(following)
         return _dynamics(self.plan, tuning, step_size, self._friction(tuning, following), temperature)

@@ -90,7 +90,7 @@ class StochasticGradient(Sampler):
 
     def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
         states = chains.states
-        steps, undone, diverged = states.count.max(), states.undone, states.divergences
+        steps, undone, diverged = states.iteration.max(), states.undone, states.divergences
         step_size = float(np.mean((self.peak * states.tuning.step_size) ** self.step_power))
         if callable(self.step_size):
             step_size = float(stats["step_size"].max())
@@ -98,7 +98,7 @@ class StochasticGradient(Sampler):
         if undone.max() > steps / 2 or hottest(program, stats) > _BLOWN_UP:
             raise InferenceError(f"{self.name} blew up. {remedy}.")
 
-        temperatures = judge_temperatures(program, stats)
+        temperatures = judge_temperatures(program, stats, has_momentum=self.friction != 1)
         faults, warnings = list(temperatures.faults), list[str]()
         for counts, what in (
             (undone, "were not finite and were undone"),

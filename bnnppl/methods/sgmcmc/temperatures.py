@@ -37,14 +37,20 @@ def read_temperatures(
     }
 
 
-def judge_temperatures(program: Program, stats: Mapping[str, np.ndarray]) -> Findings:
-    """Each site's mean readings with their standard errors, and a fault if any is clearly off the target."""
+def judge_temperatures(program: Program, stats: Mapping[str, np.ndarray], has_momentum: bool) -> Findings:
+    """Each site's mean readings with their standard errors, and a fault if any is clearly off the target.
+
+    Without momentum, the kinetic reading is the size of single steps. That counts batch noise which cancels over an
+    epoch and never heats the weights, so it is shown but not judged.
+    """
     target, checks = program.temperature, {}
     hot, cold = [], []
     for kind in KINDS:
         for site in (name for name, site in program.sites.items() if site.size):
             mean, error = _mean_and_error(stats[_label(kind, site)])
             checks[f"{kind} temperature of {site}"] = f"{mean:.3g} ± {error:.2g}"
+            if kind == "kinetic" and not has_momentum:
+                continue
             reading = (mean, f"the {kind} temperature of {site!r} is {mean:.3g}, where {target:g} is wanted")
             if not mean - _STANDARD_ERRORS * error < target * _TOLERANCE:
                 hot.append(reading)

@@ -50,7 +50,7 @@ class Tuning(NamedTuple):
     gradient: jax.Array  # the latest finite one
     spread: jax.Array  # of the starting points
     prior_spread: jax.Array
-    count: jax.Array  # of warm-up's steps
+    iteration: jax.Array  # of warm-up's steps
     undone: jax.Array  # how many of them were not finite
 
 
@@ -67,14 +67,16 @@ class Plan(NamedTuple):
 
 def first_tuning(program: Program, plan: Plan, start: Start, weights: Any, rng: np.random.Generator) -> Tuning:
     """As NumPy arrays."""
-    numbers = np.array([0 if plan.steps else plan.step_size or 0, plan.friction or _FRICTIONS[0], 1], weights.dtype)
+    step_size = 0 if plan.steps else plan.step_size or 0
+    numbers = np.array([step_size, plan.friction or _FRICTIONS[0], 1], weights.dtype)
     vectors = (weights, np.zeros_like(start.spread), start.spread, start.prior_spread)
-    return Tuning(first_geometry(start.spread, plan.mass, program, rng), *numbers, *vectors, *np.zeros(2, np.int32))  # type: ignore[arg-type]
+    fields: list[Any] = [*numbers, *vectors, *np.zeros(2, np.int32)]
+    return Tuning(first_geometry(start.spread, plan.mass, program, rng), *fields)
 
 
 def tune(program: Program, plan: Plan, tuning: Tuning, move: Move, tick: Tick) -> tuple[Tuning, Particle]:
     """Learn from a step of warm-up. Also returns its particle, steered downhill."""
-    count, is_finite = tuning.count, move.is_finite
+    count, is_finite = tuning.iteration, move.is_finite
     progress = (count + 1) / plan.steps
     descending = progress < _DESCENT
     # Estimates follow the chain closely while it descends, and then average over ever more of its path.
@@ -103,7 +105,7 @@ def tune(program: Program, plan: Plan, tuning: Tuning, move: Move, tick: Tick) -
         caution=caution,
         centre=tuning.centre + rate / _PROBE_EVERY * (move.particle.weights - tuning.centre),
         gradient=gradient,
-        count=count + 1,
+        iteration=count + 1,
         undone=tuning.undone + ~is_finite,
     )
     momentum = _steered(move.particle, tuning, program.temperature, descending)

@@ -16,7 +16,7 @@ def test_draws_and_thermometers_are_at_the_temperature(method, temperature):
     assert_conjugate(posterior.samples["w"], x, y, temperature)
     diagnosis = posterior.diagnose()
     assert diagnosis.status == "converged"
-    for kind in ("kinetic", "configurational"):
+    for kind in ("configurational", "kinetic") if issubclass(method, bp.SGHMC) else ("configurational",):
         allowed = 0.15 * temperature + 2 * standard_error(diagnosis, kind)
         assert reading(diagnosis, kind) == pytest.approx(temperature, abs=allowed)
 

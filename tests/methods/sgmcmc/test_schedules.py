@@ -26,6 +26,11 @@ def test_sgld_has_the_discretised_variance_under_its_frozen_preconditioner(mass)
     np.testing.assert_allclose(posterior.samples["w"].var((0, 1)), variance, rtol=0.03)
 
 
+def test_sgld_with_a_large_step_is_reported_hot():
+    method = bp.SGLD(step_size=0.24, draws=500, thin=10, **UNTUNED)
+    assert "run hot" in bp.fit(linear, X, Y, method).diagnose().problems[0]
+
+
 def test_gradient_noise_heats_sgld_as_derived():
     rows, batch_size, step = 20_000, 20, 1e-6
     x, y = np.ones((rows, 1)), NOISE * np.random.default_rng(0).standard_normal(rows)
@@ -77,7 +82,7 @@ def test_an_interrupted_cycle_keeps_its_draws_and_goes_on_in_step(stage, kept, m
         if next(calls) != stage:
             return run(self, program, kernel, states, steps, **options)
         states, records = run(self, program, kernel, states, 3, **options)
-        raise Interrupted(states._replace(count=states.count + np.array([0, 1], np.int32)), records)
+        raise Interrupted(states._replace(iteration=states.iteration + np.array([0, 1], np.int32)), records)
 
     monkeypatch.setattr(Runner, "run", interrupted)
     with pytest.warns(UserWarning, match=f"keeping {kept} draws"):
