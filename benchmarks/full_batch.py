@@ -25,13 +25,15 @@ def measure(problem: Problem, seed: int, options: Namespace) -> Runs:
     data = tables.load(options.data, problem.table, options.split, problem.most_rows, problem.classes)
     case, chains = (problem.model, data, seed), options.chains
     nuts = {"chains": chains, "warmup": options.warmup, "draws": options.draws}
-    peers = [in_new_process(run_blackjax, *case, chains, options.blackjax_steps, choice) for choice in (True, False)]
-    return {
+    runs = {
         "numpyro": in_new_process(run_numpyro, *case, *nuts.values()),
         "nuts": in_new_process(run_bnnppl, *case, "NUTS", nuts),
-        "mclmc": in_new_process(run_bnnppl, *case, "MCLMC", {"chains": chains, "draws": options.mclmc_draws}),
-        "blackjax": max(peers, key=rate),
     }
+    if seed < options.mclmc_seeds:
+        runs["mclmc"] = in_new_process(run_bnnppl, *case, "MCLMC", {"chains": chains, "draws": options.mclmc_draws})
+        peers = [in_new_process(run_blackjax, *case, chains, options.blackjax_steps, on) for on in (True, False)]
+        runs["blackjax"] = max(peers, key=rate)
+    return runs
 
 
 def gap(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
@@ -69,7 +71,7 @@ def main() -> None:
     parser = tables.command_line(__doc__)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     counts = {"seeds": 3, "split": 0, "chains": 2, "warmup": 400, "draws": 400}
-    for name, default in (counts | {"mclmc-draws": 3000, "blackjax-steps": 60_000}).items():
+    for name, default in (counts | {"mclmc-seeds": 1, "mclmc-draws": 3000, "blackjax-steps": 60_000}).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
 
@@ -80,7 +82,9 @@ def main() -> None:
             found = ", ".join(f"{sampler} {ess(run):.0f} in {run.seconds:.1f} s" for sampler, run in runs.items())
             print(f"{name}, seed {seed}: {found}", flush=True)
     print_table(results, "nuts", ["numpyro"])
-    print_table(results, "mclmc", ["numpyro", "blackjax"])
+    if options.mclmc_seeds:
+        firsts = {name: seeds[: options.mclmc_seeds] for name, seeds in results.items()}
+        print_table(firsts, "mclmc", ["numpyro", "blackjax"])
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ PROBLEMS = {
     "concrete, 50 tanh": Problem("concrete", mlp),
     "wine, 20 ReLU": Problem("wine", partial(mlp, hidden=(20,), activation="relu")),
     "power (1,000 rows), 16-16 SiLU": Problem("power", partial(mlp, hidden=(16, 16), activation="silu"), 1000),
-    "ionosphere, 32-32-32 GELU": Problem(
-        "ionosphere", partial(mlp, hidden=(32, 32, 32), activation="gelu", binary=True), classes=True
+    "ionosphere, 16-16-16 GELU": Problem(
+        "ionosphere", partial(mlp, hidden=(16, 16, 16), activation="gelu", binary=True), classes=True
     ),
     "wine, gated": Problem("wine", gated),
 }
