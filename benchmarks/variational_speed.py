@@ -29,6 +29,16 @@ def classifier(x: Any, y: Any = None) -> None:
         numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
 
 
+class ScaledLikelihood(numpyro.primitives.Messenger):
+    def __init__(self, model: Callable, factor: float) -> None:
+        super().__init__(model)
+        self.factor = factor
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["name"] == "y":
+            site["scale"] = self.factor
+
+
 def load(folder: Any, problem: str) -> tuple[Callable, np.ndarray, np.ndarray]:
     if problem == "concrete":
         return mlp, *tables.load(folder, "concrete")[:2]
@@ -41,15 +51,7 @@ def fit_numpyro(folder: Any, problem: str, rate: float, steps: int) -> tuple[flo
     model, x, y = load(folder, problem)
     began = time.perf_counter()
 
-    def on_batch(x: Any, y: Any, rows: int = len(x)) -> None:
-        def scaled(site: dict[str, Any]) -> None:
-            if site["name"] == "y":
-                site["scale"] = rows / BATCH
-
-        with numpyro.primitives.Messenger() as handler:
-            handler.process_message = scaled
-            model(x, y)
-
+    on_batch = ScaledLikelihood(model, len(x) / BATCH)
     guide = AutoNormal(on_batch, init_loc_fn=numpyro.infer.init_to_median, init_scale=0.01)
     svi = SVI(on_batch, guide, numpyro.optim.Adam(rate), Trace_ELBO())
     state = svi.init(jax.random.key(0), x[:BATCH], y[:BATCH])
@@ -149,9 +151,9 @@ def main() -> None:
     )
     options = parser.parse_args()
     if "concrete" in options.parts:
-        race(options.data, "concrete", [3e-4, 1e-3, 3e-3, 1e-2], 20_000, [2500, 5000, 10_000], draws=1000)
+        race(options.data, "concrete", [1e-3, 3e-3, 1e-2, 3e-2], 20_000, [2500, 5000, 10_000], draws=1000)
     if "mnist" in options.parts:
-        race(options.data, "mnist", [1e-3, 3e-3, 1e-2], 5000, [1000, 2000, 4000], draws=8)
+        race(options.data, "mnist", [1e-3, 3e-3, 1e-2, 3e-2], 5000, [1000, 2000, 4000], draws=8)
     if "step" in options.parts:
         step_costs(options.data)
 
