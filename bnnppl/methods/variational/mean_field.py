@@ -96,7 +96,7 @@ class _NegativeElbo:
             current = program if params is None else program.with_params(params)
             noises = [partial(_signed_normal, tick, sign) for sign in ((1, -1) if is_cold(program) else (1,))]
             terms = [elbo_terms(current, self.placement, loc, log_scale, noise, tick.batch) for noise in noises]
-            fit, divergence = (sum(term) / len(term) for term in zip(*terms, strict=True))
+            fit, divergence = (jnp.stack(term).mean() for term in zip(*terms, strict=True))
             weight = jnp.minimum((tick.index + 1) / self.warmup, 1) if self.warmup else 1
             return weight * divergence - fit, divergence - fit
 

@@ -95,7 +95,8 @@ class NaturalGradient(Variational):
             warmup=self.warmup_steps,
             batch_size=batch_size,
         )
-        predictor = curvature.predictor(runner.rng(), self.draws, *trained.parameters, program.temperature)
+        loc, precision, params = trained.parameters
+        predictor = curvature.predictor(runner.rng(), self.draws, loc, precision, params, program.temperature)
         return self.result(program, runner, trained, predictor, curvature.path(program, batch_size))
 
 

@@ -49,7 +49,7 @@ class NoisyKFAC(NaturalGradient):
             )
         for name in sorted(sampled_sites(program.model)):
             site = program.sites[name]
-            if any(((block.index >= site.start) & (block.index < site.span.stop)).any() for block in blocks):
+            if any(((block.positions >= site.start) & (block.positions < site.span.stop)).any() for block in blocks):
                 raise ModelError(
                     f"NoisyKFAC needs independent Normal or Laplace priors on the layers, but site {name!r} has "
                     "another prior, or enters another site's. Their scales may be learned. Use VOGN or IVON."
@@ -59,7 +59,7 @@ class NoisyKFAC(NaturalGradient):
 
 class _Block(NamedTuple):
     layer: int
-    index: np.ndarray  # positions in the flat vector, (inputs, outputs); the last input is the bias, if there is one
+    positions: np.ndarray  # in the flat vector, (inputs, outputs); the last input is the bias, if there is one
     has_bias: bool
 
 
@@ -92,7 +92,7 @@ class _Kronecker(Curvature):
 
     @property
     def indices(self) -> list[np.ndarray]:
-        return [block.index for block in self.blocks]
+        return [block.positions for block in self.blocks]
 
     def start(self, program: Program, loc: jax.Array, batch: Batch, weight: float, least: jax.Array) -> _Precision:
         diagonal = super().start(program, loc, batch, weight, least)
