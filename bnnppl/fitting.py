@@ -17,8 +17,10 @@ from bnnppl.errors import InferenceError, ModelError
 from bnnppl.methods import MeanField, Method, Result, resolve
 from bnnppl.methods.sequential import check_sites, prior_from
 from bnnppl.posterior import Posterior, Prediction
+from bnnppl.posterior.normalised import with_statistics
 from bnnppl.posterior.prior import prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Scaling, Start, Traced, build_program, trace_model
+from bnnppl.program.augmentation import Augment, Augmentation
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
 from bnnppl.runner import Checkpoint, Runner
 from bnnppl.runner.identity import identity_of
@@ -35,6 +37,7 @@ def fit(
     init: Posterior | Mapping[str, Any] | None = None,
     prior: Posterior | None = None,
     params: Mapping[str, Any] | None = None,
+    augment: Augment | None = None,
     dtype: Any = "float32",
     checkpoint: str | PathLike[str] | None = None,
 ) -> Posterior:
@@ -50,6 +53,8 @@ def fit(
         prior: A posterior of the same model on other rows, to take the place of the model's prior as a Gaussian over
             the unconstrained weights. Its standardisation and its values of the `param` sites are kept.
         params: Values at which to hold all the `param` sites. By default they are optimised.
+        augment: For a minibatch method, a JAX function `(key, x_batch) -> x_batch` to apply at every step, such as
+            `bnnppl.nn.random_crop`. It sees `x` in the units given here.
         dtype: "float32" or "float64".
         checkpoint: A file to which the run is written as it goes. The same call then resumes, to the same draws.
     """
@@ -74,15 +79,21 @@ def fit(
         traced = replace(traced, prior=gaussian, start=gaussian.start(traced.model, traced.start))
         notes.append(note)
     program, counted = build_program(traced, x, y)
+    augmentation = None if augment is None else Augmentation.of(augment, traced.model, traced.scaling, x)
+    program = replace(program, augmentation=augmentation)
+    method.require_suited(program)
     observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
     notes += _notes(traced, learns_params=not params)
-    if prior is None and (off_scale := prior_scale_note(traced, x, observed)):
+    if prior is None and method.uses_weight_priors and (off_scale := prior_scale_note(traced, x, observed)):
         warnings.warn(off_scale, stacklevel=2)
         notes.append(off_scale)
 
     start = _start(traced, x, y, init, params)
     data = fingerprint(x, y)
-    journal = None if checkpoint is None else Checkpoint(checkpoint, identity_of(traced, data, method, seed, start))
+    journal = None
+    if checkpoint is not None:
+        hook = "" if augmentation is None else augmentation.hook.digest
+        journal = Checkpoint(checkpoint, {**identity_of(traced, data, method, seed, start), "augmentation": hook})
     runner = Runner(start, seed, method.name, progress, journal, traced.scaling)
     with traced.model.numerics.applied():
         program = replace(
@@ -106,7 +117,7 @@ def fit(
         columns,
         method,
         notes=(*notes, *result.notes),
-        other_target=method.other_target,
+        other_target=", ".join(filter(None, [method.other_target, augmentation and "data augmentation"])) or None,
     )
     return _holding(posterior, result, program, runner, time.perf_counter() - began)
 
@@ -115,7 +126,7 @@ def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, see
     """What the model predicts at `x` before it has seen any targets. `param` sites keep their initial values."""
     x = as_inputs(x)
     traced = trace_model(model, x, None, Numerics(), seed=seed)
-    return Prediction(traced, prior_draws(traced, x, draws, seed), x)
+    return Prediction(traced, with_statistics(traced, prior_draws(traced, x, draws, seed), x), x)
 
 
 def _trace(
