@@ -89,5 +89,5 @@ class Langevin:
 
 
 def _dynamics(plan: Plan, tuning: Tuning, step_size: jax.Array, friction: Any, temperature: Any) -> Dynamics:
-    variance = effective_noise(tuning.geometry, step_size, friction, plan.batches) if plan.corrects_noise else 0.0
+    variance = effective_noise(tuning.geometry, step_size, friction, plan) if plan.corrects_noise else 0.0
     return Dynamics(step_size, friction, temperature, tuning.geometry.scale, variance)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import InferenceError
+from bnnppl.methods.method import require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.methods.sgmcmc.geometry import Mass
 from bnnppl.methods.sgmcmc.kernel import Langevin, WarmUp
@@ -25,7 +26,7 @@ GradientNoise = Literal["zero", "diagonal"]
 _DRAWS = 250
 _DECAY_DRAWS = 100
 _FAILED_SHARE = 0.01  # more undone or divergent steps than this bias the draws
-_BLOWN_UP = 1e4  # times the target temperature
+_BLOWN_UP = 1e4  # times the target temperature, or times 1 in a cold run, where batch noise alone can be that much
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,8 @@ class StochasticGradient(Sampler):
         if friction is not None and friction < 1:
             friction /= self.peak
         warmup = steps // 3 if self.warmup is None else self.warmup
-        plan = Plan(warmup, self.mass, rows / used, self._corrects_noise, step_size, friction)
+        is_augmented = program.augmentation is not None
+        plan = Plan(warmup, self.mass, rows / used, self._corrects_noise, step_size, friction, is_augmented)
         return Langevin(plan, schedule, used if used < rows else None, self.step_power, self.step_size is None), thin
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
@@ -81,11 +83,7 @@ class StochasticGradient(Sampler):
         states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
         if steps:
             states, _ = runner.run(program, tuner, states, steps, phase="warm-up", batch_size=kernel.batch_size)
-        if steps and states.tuning.undone.max() == steps:
-            raise InferenceError(
-                "The log density or its gradient is not finite at the start. Check that scales are positive, and "
-                "look for a log, root or exp of unscaled values; or give a valid start with `init=`."
-            )
+            require_finite_start(states.tuning.undone.max() < steps)
         return Chains(kernel, states, thin, kernel.batch_size)
 
     def examine(self, program: Program, chains: Chains, stats: dict[str, np.ndarray]) -> Findings:
@@ -95,7 +93,7 @@ class StochasticGradient(Sampler):
         if callable(self.step_size):
             step_size = float(stats["step_size"].max())
         remedy = f"Try a `step_size` below {step_size:.3g}" + ", or None to have it found" * bool(self.step_size)
-        if undone.max() > steps / 2 or hottest(program, stats) > _BLOWN_UP:
+        if undone.max() > steps / 2 or hottest(program, stats) * min(program.temperature, 1) > _BLOWN_UP:
             raise InferenceError(f"{self.name} blew up. {remedy}.")
 
         temperatures = judge_temperatures(program, stats, has_momentum=self.friction != 1)

@@ -63,6 +63,7 @@ class Plan(NamedTuple):
     corrects_noise: bool  # whether the gradient's own noise is taken off the injected noise
     step_size: float | None  # None to find it
     friction: float | None  # likewise
+    is_augmented: bool = False  # so that even all the rows give a noisy gradient, and an epoch's errors do not cancel
 
 
 def first_tuning(program: Program, plan: Plan, start: Start, weights: Any, rng: np.random.Generator) -> Tuning:
@@ -87,14 +88,14 @@ def tune(program: Program, plan: Plan, tuning: Tuning, move: Move, tick: Tick) -
         lambda: tuning.geometry,
     )
     gradient = jnp.where(is_finite, move.gradient, tuning.gradient)
-    if plan.batches > 1:
+    if plan.batches > 1 or plan.is_augmented:
         observe = partial(observe_noise, geometry, gradient - tuning.gradient, 2 * rate / _PROBE_EVERY)
         geometry = jax.lax.cond(is_finite & (count % 2 == 0), observe, lambda: geometry)
 
     slowest = tuning.step_size / jnp.sqrt(jnp.mean((tuning.prior_spread / geometry.scale) ** 2))
     friction = plan.friction or jnp.clip(slowest, *_FRICTIONS)
     heat = _MAX_HEAT * _FIRST_HEAT ** jnp.maximum((_COOLED - progress) / (_COOLED - _DESCENT), 0)
-    quiet = _quiet_step(geometry, friction, plan.batches, heat * program.temperature)
+    quiet = _quiet_step(geometry, friction, plan, heat * program.temperature)
     accurate = jnp.minimum(_stable_step(geometry, friction), quiet)
     quick = _DESCENT_FREQUENCY / jnp.sqrt(geometry.curvature) * (count >= _STILL_STEPS)
     caution = jnp.clip(tuning.caution * jnp.where(is_finite, 1.002, 0.8), 0.01, 1)
@@ -112,13 +113,16 @@ def tune(program: Program, plan: Plan, tuning: Tuning, move: Move, tick: Tick) -
     return tuning, launch(move.particle.weights, momentum, tuning.step_size, geometry.scale)
 
 
-def effective_noise(geometry: Geometry, step_size: jax.Array, friction: jax.Array | float, batches: float) -> jax.Array:
+def effective_noise(geometry: Geometry, step_size: jax.Array, friction: jax.Array | float, plan: Plan) -> jax.Array:
     """The part of each weight's gradient noise that heats the chain.
 
     The errors of an epoch's K batches sum to zero, so a direction feels them only in so far as it moves within an
     epoch: the share 1 - sinc²(ωK/2) if it swings, and about u/(3 + u), with u = ω²K/a, if friction makes it creep.
     A weight's curvature is taken from its noise, as V/K.
     """
+    if plan.is_augmented:
+        return geometry.noise
+    batches = plan.batches
     frequency = step_size * jnp.sqrt(jnp.minimum(geometry.noise / batches, geometry.curvature))
     swinging = 1 - jnp.sinc(frequency * batches / (2 * math.pi)) ** 2
     relaxations = frequency**2 * batches / friction
@@ -131,7 +135,7 @@ def _stable_step(geometry: Geometry, friction: jax.Array | float) -> jax.Array:
     return (1 + _OVERDAMPED_GAIN * friction) * jnp.sqrt(squares)
 
 
-def _quiet_step(geometry: Geometry, friction: jax.Array | float, batches: float, excess: jax.Array) -> jax.Array:
+def _quiet_step(geometry: Geometry, friction: jax.Array | float, plan: Plan, excess: jax.Array) -> jax.Array:
     """The step at which gradient noise adds `excess` to the temperature: h²V/(2a) · min(1, ω²K²/12, ω²K/(3a)).
 
     The last factor bounds the share in `effective_noise`. Predictions vary along the directions that the data
@@ -140,8 +144,10 @@ def _quiet_step(geometry: Geometry, friction: jax.Array | float, batches: float,
     """
     total, rank = geometry.noise.sum(), jnp.maximum(geometry.noise_rank, 1)
     independent = 2 * friction * excess * jnp.minimum(rank**1.5, geometry.noise.size) / total
-    curvature = jnp.maximum(geometry.curvature, total / rank / batches)
-    cancelling = jnp.maximum(12 / batches**2, 3 * friction / batches) / curvature
+    if plan.is_augmented:
+        return jnp.sqrt(independent)
+    curvature = jnp.maximum(geometry.curvature, total / rank / plan.batches)
+    cancelling = jnp.maximum(12 / plan.batches**2, 3 * friction / plan.batches) / curvature
     return jnp.sqrt(jnp.maximum(independent, jnp.sqrt(independent) * jnp.sqrt(cancelling)))
 
 
