@@ -14,7 +14,7 @@ NOISE = 0.5
 
 
 def weight(name, *shape, scale=1.0):
-    return numpyro.sample(name, dist.Normal(0, scale).expand(shape).to_event(len(shape)))
+    return numpyro.sample(name, dist.Normal(0.0, scale).expand(shape).to_event(len(shape)))
 
 
 def observe(f, y, noise=NOISE):
@@ -29,7 +29,7 @@ def linear(x, y=None):
 def network(x, y=None, activation=jnp.tanh):
     hidden = activation(x @ weight("w1", x.shape[1], 8) + weight("b1", 8))
     f = numpyro.deterministic("f", hidden @ weight("w2", 8, scale=8**-0.5))
-    observe(f, y, numpyro.sample("noise", dist.HalfNormal(1)))
+    observe(f, y, numpyro.sample("noise", dist.HalfNormal(1.0)))
 
 
 class Gaussian(NamedTuple):

@@ -1,11 +1,13 @@
 """From the numbers of a comparison to plain sentences."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bnnppl.evaluate.monte_carlo import FEWEST_DRAWS
 from bnnppl.evaluate.reference import longer_could_help
 from bnnppl.evaluate.results import Region, Result
 
@@ -16,6 +18,7 @@ PLACES = {"near": "on the test rows", "far": "far from the data"}
 
 SPREAD_TOLERANCE = 1.25  # doubt that differs from the reference's by more than this factor is reported
 CONFIDENCE_TOLERANCE = 0.01  # as long as the top class's mean probability differs by this much
+NO_SPREAD = 0.005  # of the reference's doubt; less would be shown as 0.00
 POOR = 0.3  # a distance is large from this share of the reference's own epistemic standard deviation
 
 
@@ -74,6 +77,8 @@ def _about(name: str, comparison: "Comparison") -> Iterator[str]:
     result, reference = comparison.results[name], comparison.reference
     if result.other_target:
         yield f"Aims at another posterior ({result.other_target}), so it is not ranked."
+    if 1 < (draws := math.prod(result.posterior.shape)) < FEWEST_DRAWS:
+        yield f"It has only {draws} draws, which are taken as its whole answer, so its bands are rough."
     if comparison.converged:
         yield _nearness(result, reference, comparison.setting.is_classification)
         yield from _confidence(result, reference)
@@ -131,7 +136,12 @@ def _faults(region: Region, reference: Region) -> Iterator[tuple[str, str, str]]
             kind = "Too sure of its probabilities" if ratio < 1 else "Too unsure of its probabilities"
         else:
             kind = "Overconfident" if ratio < 1 else "Underconfident"
-        yield kind, "its epistemic standard deviation is {} times the reference's", f"{ratio:.2f}"
+        measure = "its epistemic standard deviation is {} times the reference's"
+        yield (
+            kind,
+            "like a point estimate, it has no epistemic spread" if ratio < NO_SPREAD else measure,
+            f"{ratio:.2f}",
+        )
 
 
 def _flattering_score(result: Result, reference: Result) -> Iterator[str]:

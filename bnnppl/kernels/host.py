@@ -37,7 +37,7 @@ def vector_unit() -> VectorUnit | None:
     return AVX2 if {"+avx2", "+fma"} <= features else None
 
 
-def is_default_device() -> bool:
+def on_cpu() -> bool:
     """Whether JAX computes on the CPU unless told otherwise."""
     device = jax.default_device.value
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"

@@ -30,26 +30,26 @@ def normal(key: Array, shape: tuple[int, ...], *streams: Array | int, dtype: Any
     Streams that are left out count as 0. Off the CPU, and in float64, the numbers come from `jax.random`.
     """
     size = math.prod(shape)
-    if not is_generated_here(key, size, dtype):
+    if not _is_generated_here(key, size, dtype):
         for stream in _two(streams):
             key = jax.random.fold_in(key, stream)
         return jax.random.normal(key, shape, dtype)
     padded = jax.ShapeDtypeStruct((size + -size % GROUP,), jnp.float32)
-    return jax.ffi.ffi_call(_target(), padded, vmap_method="sequential")(*source(key, streams))[:size].reshape(shape)
+    return jax.ffi.ffi_call(_target(), padded, vmap_method="sequential")(*_source(key, streams))[:size].reshape(shape)
 
 
-def is_generated_here(key: Array, size: int, dtype: Any) -> bool:
+def _is_generated_here(key: Array, size: int, dtype: Any) -> bool:
     if not size or dtype != jnp.float32 or jax.random.key_data(key).shape != (2,):
         return False
-    return host.is_default_device() and host.vector_unit() is not None and ffi.is_supported()
+    return host.on_cpu() and host.vector_unit() is not None and ffi.is_supported()
 
 
-def source(key: Array, streams: tuple[Array | int, ...]) -> list[Array]:
-    """The first three arguments of a call that uses `groups`."""
+def _source(key: Array, streams: tuple[Array | int, ...]) -> list[Array]:
+    """The first three arguments of a call that uses `_groups`."""
     return [jax.random.key_data(key), *(jnp.asarray(stream).astype(jnp.int32).reshape(()) for stream in _two(streams))]
 
 
-def groups(code: Code, arguments: ffi.Buffers, count: Index) -> Iterator[tuple[Value, list[Value]]]:
+def _groups(code: Code, arguments: ffi.Buffers, count: Index) -> Iterator[tuple[Value, list[Value]]]:
     """Loop over `count` groups of numbers, giving each one's offset and its four vectors."""
 
     def word(position: int, offset: int = 0) -> Value:
@@ -72,7 +72,7 @@ def _two(streams: tuple[Array | int, ...]) -> tuple[Array | int, ...]:
 @cache
 def _target() -> str:
     def write(code: Code, arguments: ffi.Buffers, results: ffi.Buffers) -> None:
-        for offset, vectors in groups(code, arguments, results.dimension(0, 0) // GROUP):
+        for offset, vectors in _groups(code, arguments, results.dimension(0, 0) // GROUP):
             for part, numbers in enumerate(vectors):
                 (results.data(0) + offset + part * LANES).store(numbers)
 

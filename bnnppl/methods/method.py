@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bnnppl.errors import ModelError
+from bnnppl.errors import InferenceError, ModelError
 from bnnppl.posterior import Findings, Predictor, SeededDraws
 from bnnppl.program import Program
 from bnnppl.runner import Runner
@@ -46,6 +46,8 @@ class Method(ABC):
     optimises_params: ClassVar[bool] = False
     # Whether matrix products must keep full precision on a GPU, as a Metropolis test needs.
     exact_products: ClassVar[bool] = False
+    # False if a prior over functions takes the place of the model's priors on its weights.
+    uses_weight_priors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -96,4 +98,12 @@ class Method(ABC):
         settings = {name: getattr(self, name, 1.0) for name in ("temperature", "likelihood_temperature")}
         return (
             ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in settings.items() if value != 1) or None
+        )
+
+
+def require_finite_start(is_finite: bool | np.bool_) -> None:
+    if not is_finite:
+        raise InferenceError(
+            "The log density or its gradient is not finite at the start. Check that scales are positive, and "
+            "look for a log, root or exp of unscaled values; or give a valid start with `init=`."
         )

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import ModelError
-from bnnppl.methods.functional import FBNN, PBP
+from bnnppl.methods.functional import PBP
 from bnnppl.methods.functional.relu_network import find_network
 from bnnppl.methods.method import Method
 from bnnppl.methods.trained.blocks import DenseBlock, DiagonalBlock
@@ -46,8 +46,10 @@ def prior_from(
 
     `refit` fits mean-field to a posterior's own rows and prior, from one of its draws.
     """
-    if isinstance(method, FBNN):
-        raise ModelError("FBNN has a prior over functions, not weights, so it cannot take `prior=`. Use MeanField.")
+    if not method.uses_weight_priors:
+        raise ModelError(
+            f"{type(method).__name__} has a prior over functions, not weights, so it cannot take `prior=`."
+        )
     if (prior := _as_fitted(earlier, traced, x, y)) is not None:
         how = "as it is"
         _check_supports(earlier, traced, prior.loc)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bnnppl.errors import InferenceError
+from bnnppl.methods.method import require_finite_start
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.program.numerics import QUICK_COMPILE
@@ -231,11 +231,7 @@ class _Member:
         """Take in a round, and decide how the next one goes."""
         self.losses.append(losses)
         finite, done = losses[np.isfinite(losses)].astype(float), sum(map(len, self.losses))
-        if not len(finite) and self.mean is None:
-            raise InferenceError(
-                "The objective or its gradient is not finite at the start. Check that scales are positive, and look "
-                "for a log, root or exp of unscaled values; or give a valid start with `init=`."
-            )
+        require_finite_start(len(finite) > 0 or self.mean is not None)
         if 2 * len(finite) < len(losses):  # stuck where nothing is finite: go back a round, with smaller steps
             self.mean = self.parameters
             self._cut(fresh_memory)

@@ -32,14 +32,20 @@ def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> N
     weights = start.draw(rng, 1)[0]
     held = {name: rng.uniform(1, 2, var.aval.shape) for name, var in statistics_in(model.probe).items()}
 
-    def on(graph: Graph, index: np.ndarray) -> np.ndarray:
+    nudged = weights * (1 + 1e-5 * rng.standard_normal(len(weights), weights.dtype))
+
+    def on(graph: Graph, index: np.ndarray, weights: np.ndarray = weights) -> np.ndarray:
         return np.asarray(_terms(model, graph, weights, start.params, held, *take((x, y), index)))
 
     for _ in range(4):
         index = rng.choice(count(x), more, replace=count(x) < more)
         together = on(model.second_probe, index)
+        # Products of other sizes round otherwise, which unscaled data magnifies as it does a nudge to the weights.
+        rounding = 2e-5 + np.nan_to_num(np.abs(on(model.second_probe, index, nudged) - together), posinf=0)
         for chosen in (rng.permutation(more)[:few], np.full(few, rng.integers(more))):
-            if not np.allclose(on(model.probe, index[chosen]), together[chosen], 2e-4, 2e-5, equal_nan=True):
+            if not np.allclose(
+                on(model.probe, index[chosen]), together[chosen], 2e-4, rounding[chosen], equal_nan=True
+            ):
                 model.couple("a row's likelihood depends on the other rows, their order or their number")
                 return
 

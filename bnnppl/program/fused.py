@@ -15,7 +15,6 @@ from bnnppl.program.chain import recognise, stages
 from bnnppl.program.graph import ROWS, Graph
 from bnnppl.program.layers import LayerUse
 from bnnppl.program.model import Model
-from bnnppl.program.substitutes import on_cpu
 
 # Likelihoods whose derivative the kernel knows, so that one pass over the rows is enough.
 _ONE_PASS = {dist.Normal: "normal", dist.BernoulliLogits: "bernoulli", dist.CategoricalLogits: "categorical"}
@@ -29,7 +28,7 @@ class FusedPath:
     @classmethod
     def of(cls, model: Model) -> Self | None:
         """None unless the kernel can run this model, in this precision, on the default device."""
-        if model.numerics.dtype != "float32" or not on_cpu() or (found := recognise(model.probe)) is None:
+        if model.numerics.dtype != "float32" or not kernels.on_cpu() or (found := recognise(model.probe)) is None:
             return None
         return cls(*found)
 

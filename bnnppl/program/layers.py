@@ -15,11 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
+from bnnppl.kernels import on_cpu
 from bnnppl.program.convolution import convolve
 from bnnppl.program.convolution_forms import channels_last
 from bnnppl.program.folding import Fold, fold_after, fold_before, origin
 from bnnppl.program.graph import ROWS, Atom, Graph, Sources, carried_inputs, sources_of, spread_sources
-from bnnppl.program.substitutes import on_cpu
 
 
 @dataclass(frozen=True)

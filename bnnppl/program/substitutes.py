@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
+from bnnppl.kernels import on_cpu
 from bnnppl.program.convolution import convolve
 from bnnppl.program.pooling import max_pool, sum_pool
 
@@ -16,12 +17,6 @@ _SUBSTITUTES: dict[str, Callable[..., jax.Array]] = {
     "reduce_window_sum": sum_pool,
 }
 _CONTAINERS = {"jit", "closed_call", "scan", "while", "cond", "checkpoint", "remat2"}
-
-
-def on_cpu() -> bool:
-    """Whether the default device is the CPU."""
-    device = jax.default_device.value
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
 def fastest(op: JaxprEqn) -> JaxprEqn:

@@ -21,7 +21,20 @@ if TYPE_CHECKING:
 
 INK, GREY, FAINT = "#1f2933", "#7b8794", "#f1f3f5"
 # Paul Tol's colours for readers with any kind of colour vision.
-PALETTE = ("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#999933", "#332288", "#33bbee", "#882255")
+PALETTE = (
+    "#0077bb",
+    "#ee7733",
+    "#009988",
+    "#cc3311",
+    "#aa4499",
+    "#999933",
+    "#332288",
+    "#33bbee",
+    "#882255",
+    "#117733",
+    "#ee3377",
+    "#ddaa33",
+)
 REGION_COLOURS = {"near": INK, "far": "#b7791f", "weights": "#9aa5b1"}
 
 _SIZE = (3.7, 2.75)

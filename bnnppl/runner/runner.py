@@ -17,7 +17,7 @@ from bnnppl.runner.job import Chain, Job
 from bnnppl.runner.kernel import Kernel, advance
 from bnnppl.runner.progress import progress_bar
 
-_SLICE_BYTES = 2**24  # how much one compiled call may record
+_SLICE_BYTES = 2**22  # how much one compiled call may record
 _SLICE_SLOTS = 256
 
 

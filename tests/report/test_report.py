@@ -89,6 +89,7 @@ def test_the_page_opens_with_the_verdict_and_needs_no_other_file(comparison, par
     assert all(link.startswith("data:image/svg+xml;base64,") for link in parsed.links)
     assert f"{comparison.table.at[METHOD, 'log_likelihood']:.3f}" in parsed.text
     assert "Failed with" in parsed.text
+    assert "like a point estimate, it has no epistemic spread" in parsed.text
 
 
 def test_names_stay_text_on_the_page_and_in_its_plots(comparison, parsed):

@@ -54,6 +54,7 @@ class FBNN(Variational):
     """
 
     name = "fbnn"
+    uses_weight_priors = False
 
     prior: gp.Kernel | Callable[[jax.Array, Any], jax.Array] | None = None
     domain: Any = None

@@ -2,18 +2,9 @@
 
 import numpy as np
 
-from bnnppl.errors import InferenceError
 from bnnppl.posterior import Findings
 
 _DIVERGENT_SHARE = 0.02  # more divergent transitions than this bias the draws
-
-
-def require_finite_start(is_finite: bool | np.bool_) -> None:
-    if not is_finite:
-        raise InferenceError(
-            "The log density or its gradient is not finite at the start. Check that scales are positive, and "
-            "look for a log, root or exp of unscaled values; or give a valid start with `init=`."
-        )
 
 
 def divergence_findings(divergences: int, transitions: float, remedy: str) -> Findings:

@@ -10,7 +10,8 @@ import numpy as np
 
 from bnnppl.methods.mcmc import adaptation
 from bnnppl.methods.mcmc.adaptation import Moments, Search
-from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints, require_finite_start
+from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints
+from bnnppl.methods.method import require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.posterior import Findings
 from bnnppl.program import Program

@@ -9,11 +9,12 @@ import numpy as np
 
 from bnnppl.methods.mcmc import adaptation
 from bnnppl.methods.mcmc.adaptation import Search
-from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints, require_finite_start
+from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints
 from bnnppl.methods.mcmc.hamiltonian import MAX_ENERGY_ERROR
 from bnnppl.methods.mcmc.isokinetic import Particle, dimension
 from bnnppl.methods.mcmc.microcanonical import TOLERATED, Microcanonical, Plan, State, Tally
 from bnnppl.methods.mcmc.start import optimised_starts
+from bnnppl.methods.method import require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.posterior import Findings
 from bnnppl.program import Program

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bnnppl.kernels import kick_and_drift
 from bnnppl.program import Batch, Program
 from bnnppl.runner import Tick, keep_if_finite
 
@@ -70,10 +69,9 @@ def integrate(program: Program, particle: Particle, dynamics: Dynamics, tick: Ti
     weights = particle.proposal
     test, gradient = checked_gradient(program, weights, tick.batch)
     injected = jnp.sqrt(jnp.maximum(2 * friction * temperature - step_size**2 * gradient_variance, 0))
-    vectors = (weights, particle.momentum, gradient, scale)
-    proposal, momentum, fastest = kick_and_drift(tick.run_key, tick.index, vectors, 1 - friction, step_size, injected)
+    momentum = (1 - friction) * particle.momentum - step_size * scale * gradient + injected * tick.normal(weights.shape)
 
-    speed = fastest / program.temperature**0.5
+    speed = _largest(momentum) / program.temperature**0.5
     test += speed**2
     is_finite = jnp.isfinite(test)
     is_too_fast = is_finite & (speed > _SPEED_LIMIT) & limits_speed
@@ -85,5 +83,14 @@ def integrate(program: Program, particle: Particle, dynamics: Dynamics, tick: Ti
         return launch(kept_weights, kept_momentum, step_size, scale), jnp.zeros((), bool)
 
     # A loop that runs at most once: unlike a branch, it copies nothing when it is skipped.
-    carry = (Particle(weights, momentum, proposal), ~is_finite | is_too_fast)
+    carry = (launch(weights, momentum, step_size, scale), ~is_finite | is_too_fast)
     return Move(jax.lax.while_loop(lambda carry: carry[1], repair, carry)[0], gradient, is_finite, is_too_fast)
+
+
+def _largest(vector: jax.Array) -> jax.Array:
+    """The largest magnitude, or infinity if any is NaN. XLA reduces one number at a time, so halves fold first."""
+    sizes = jnp.where(jnp.isnan(vector), jnp.inf, jnp.abs(vector))
+    for _ in range(4):
+        half = -(-len(sizes) // 2)
+        sizes = jnp.maximum(sizes[:half], sizes[-half:])
+    return sizes.max()
