@@ -41,11 +41,11 @@ def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> N
         index = rng.choice(count(x), more, replace=count(x) < more)
         together = on(model.second_probe, index)
         # Products of other sizes round otherwise, which unscaled data magnifies as it does a nudge to the weights.
-        rounding = 2e-5 + np.nan_to_num(np.abs(on(model.second_probe, index, nudged) - together), posinf=0)
+        with np.errstate(invalid="ignore"):
+            rounding = 2e-5 + np.nan_to_num(np.abs(on(model.second_probe, index, nudged) - together), posinf=0)
         for chosen in (rng.permutation(more)[:few], np.full(few, rng.integers(more))):
-            if not np.allclose(
-                on(model.probe, index[chosen]), together[chosen], 2e-4, rounding[chosen], equal_nan=True
-            ):
+            apart = on(model.probe, index[chosen])
+            if not np.allclose(apart, together[chosen], 2e-4, rounding[chosen], equal_nan=True):
                 model.couple("a row's likelihood depends on the other rows, their order or their number")
                 return
 
