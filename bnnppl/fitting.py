@@ -117,7 +117,8 @@ def fit(
         columns,
         method,
         notes=(*notes, *result.notes),
-        other_target=", ".join(filter(None, [method.other_target, augmentation and "data augmentation"])) or None,
+        other_target=", ".join(filter(None, [method.other_target, "data augmentation" if augmentation else None]))
+        or None,
     )
     return _holding(posterior, result, program, runner, time.perf_counter() - began)
 

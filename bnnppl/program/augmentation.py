@@ -68,7 +68,7 @@ class Augmentation:
                 "augment draws random numbers other than from its key. It is compiled once, so every step would get "
                 "the same ones. Use jax.random."
             )
-        affines = [None] * len(jax.tree.leaves(x))
+        affines: list[Any] = [None] * len(jax.tree.leaves(x))
         if scaling.inputs is not None and not scaling.in_model:
             affines = jax.tree.leaves(scaling.inputs, is_leaf=lambda affine: affine is None)
         units = [a and (np.asarray(a.shift, dtype), np.asarray(a.scale, dtype)) for a in affines]
@@ -80,10 +80,11 @@ class Augmentation:
         raw = list(map(_restored, parts, self.units, jax.tree.leaves(self.hook.row)))
         changed = jax.tree.leaves(self.hook.graph(count(x))(X, {KEY: jax.random.fold_in(key, _STREAM), X: raw}))
         # Only the change is scaled back, so what the hook leaves alone suffers no rounding.
-        return tree.unflatten(
+        scaled = (
             new if units is None else part + (new.astype(float) - old.astype(float)) / units[1]
             for part, old, new, units in zip(parts, raw, changed, self.units, strict=True)
         )
+        return jax.tree.unflatten(tree, scaled)
 
 
 def _restored(part: jax.Array, units: tuple[Any, Any] | None, row: jax.ShapeDtypeStruct) -> jax.Array:
