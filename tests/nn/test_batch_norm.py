@@ -5,6 +5,8 @@ from functools import partial
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 import torch
 from numpyro.infer import Predictive
@@ -22,10 +24,10 @@ X, Y = wave_data(50)  # fifty rows would be padded to 64
 NEW = 3 + wave_data(9, seed=1)[0]
 
 
-def normed(x, y=None):
+def normed(x, y=None, noise=NOISE):
     h = jax.numpy.tanh(bp.nn.batch_norm("a", x @ weight("w1", 2, 6)))
     h = jax.numpy.tanh(bp.nn.batch_norm("b", h @ weight("w2", 6, 4)))
-    observe(h @ weight("w3", 4), y)
+    observe(h @ weight("w3", 4), y, noise)
 
 
 def by_hand(values, x, fitted):
@@ -85,6 +87,15 @@ def test_each_draw_has_its_own_statistics_from_the_fitted_rows(method):
     close(posterior.predict(NEW).draws.reshape(6, -1), expected)
     close(posterior.predict(NEW[4:5]).draws.reshape(6), np.array(expected)[:, 4])
     close(run_once(posterior.function(5), NEW), expected[5])
+
+
+def test_the_evidence_counts_the_weights_before_a_norm():
+    """Passed through alone, a row would be normalised to zero, and only the last eight weights would matter."""
+    posterior = fit(
+        lambda x, y=None: normed(x, y, numpyro.sample("noise", dist.HalfNormal(1))), *wave_data(200), bp.MAP(steps=500)
+    )
+    assert posterior.diagnose().checks["effective number of weights"] > 12
+    assert posterior.samples["noise"].item() == pytest.approx(0.2, rel=0.2)
 
 
 def test_numpyro_runs_it_and_its_draws_need_the_fitted_rows():
