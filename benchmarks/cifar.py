@@ -59,7 +59,7 @@ class Protocol:
 
 PROTOCOLS = {
     "full": Protocol(),
-    "small": Protocol("lenet", 15, 128, peak_rate=0.1, momentum=0.9, momentum_rate=0.2, vogn_rate=0.0),
+    "small": Protocol("lenet", 5, 128, peak_rate=0.1, momentum=0.9, momentum_rate=0.2, vogn_rate=0.0),
 }
 
 
