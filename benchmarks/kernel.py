@@ -1,6 +1,6 @@
 """Time one value-and-gradient inside an XLA loop, through the fused kernel and through plain JAX.
 
-    python benchmarks/kernel.py [--only TEXT] [--sweep]
+    python -m benchmarks.kernel [--only TEXT] [--sweep]
 
 Weights are one flat vector, as in a sampler, and a minibatch is gathered and packed at every step. Plain JAX gets the
 better of two layouts, rows first and rows last. A figure is the fastest of several runs. `--sweep` times a grid of

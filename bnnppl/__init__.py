@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bnnppl.errors import DataError, InferenceError, ModelError
 
 if TYPE_CHECKING:
-    from bnnppl import metrics, nn, priors  # noqa: F401
+    from bnnppl import gp, metrics, nn, numpyro, priors  # noqa: F401
     from bnnppl.evaluate import Comparison, compare  # noqa: F401
     from bnnppl.fitting import fit, prior_predictive  # noqa: F401
     from bnnppl.methods import *  # noqa: F403

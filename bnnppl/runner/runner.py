@@ -4,10 +4,13 @@ import hashlib
 import os
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from bnnppl.program import Program, Scaling, Start
 from bnnppl.program.rows import take
@@ -95,7 +98,11 @@ class Runner:
 def _run_in_threads(job: Job, chains: list[Chain]) -> bool:
     """False if the user interrupted. JAX fixes its number of devices at first use, but threads need none."""
     finished = True
-    with ThreadPoolExecutor(min(len(chains), 4 * (os.cpu_count() or 1))) as pool:
+    # Small factorisations inside a step gain nothing from BLAS's threads, which spin for minutes on a busy machine.
+    with (
+        _libraries().limit(limits=1, user_api="blas"),
+        ThreadPoolExecutor(min(len(chains), 4 * (os.cpu_count() or 1))) as pool,
+    ):
         futures: list[Future[None]] = []
         try:
             futures.extend(pool.submit(job.run, chain) for chain in chains)
@@ -107,6 +114,13 @@ def _run_in_threads(job: Job, chains: list[Chain]) -> bool:
     for future in futures:
         future.result()
     return finished
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Those loaded so far, which include SciPy's BLAS, the one that JAX calls."""
+    import_module("scipy.linalg")
+    return ThreadpoolController()
 
 
 def _name_of(seeds: np.ndarray, states: Any, settings: tuple[Any, ...]) -> str:

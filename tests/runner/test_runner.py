@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bnnppl.runner import Runner, job
 from bnnppl.runner.batches import draw_batches
@@ -66,6 +67,19 @@ def test_chains_run_at_the_same_time(program, monkeypatch):
 
     monkeypatch.setattr(job.Job, "run", after_all_have_started)
     assert (walk(program, 5)[0][:, 0] == 5).all()
+
+
+def test_blas_keeps_to_one_thread_while_chains_run(program, monkeypatch):
+    seen, run_chain = set(), job.Job.run
+
+    def noting_threads(*arguments):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return run_chain(*arguments)
+
+    monkeypatch.setattr(job.Job, "run", noting_threads)
+    with threadpool_limits(2):
+        walk(program, 5)
+    assert seen == {1}
 
 
 def test_the_progress_bar_shows_the_time_left_on_standard_error(program, monkeypatch, capsys):
