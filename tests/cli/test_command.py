@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,12 @@ def flats(tmp_path, monkeypatch):
 def calls(monkeypatch):
     """Records what `bp.compare` is asked, in place of running it."""
     calls = []
-    monkeypatch.setattr(bp, "compare", lambda model, x, y, **options: calls.append((model, x, y, options)))
+
+    def record(model, x, y, **options):
+        calls.append((model, x, y, options))
+        return SimpleNamespace(for_command_line=lambda: "the verdict")
+
+    monkeypatch.setattr(bp, "compare", record)
     return calls
 
 

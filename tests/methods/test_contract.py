@@ -20,6 +20,7 @@ from tests.program.pyro.programs import network as network_in_pyro
 X, Y = wave_data()
 X_TEST, Y_TEST = wave_data(40, seed=1)
 MODELS = {"pyro": network_in_pyro, "numpyro": network}
+MAIN_JOB = ("nuts", "sghmc", "mean-field")
 RELU = {"pyro": torch.relu, "numpyro": jax.nn.relu}  # PBP is defined for no other activation
 
 
@@ -44,7 +45,15 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.fixture(scope="module", params=[(name, language) for name in METHODS for language in MODELS], ids="-".join)
+# A Pyro program is lowered into a NumPyro one, so it covers both paths. Most NumPyro twins wait for the long run.
+CASES = [
+    pytest.param((name, language), marks=[pytest.mark.slow] * (language == "numpyro" and name not in MAIN_JOB))
+    for name in METHODS
+    for language in MODELS
+]
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
 def posterior(request):
     name, language = request.param
     model = partial(MODELS[language], activation=RELU[language]) if name == "pbp" else MODELS[language]
