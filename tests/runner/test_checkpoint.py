@@ -129,6 +129,14 @@ def test_other_files_are_refused_and_kept(tmp_path):
         Checkpoint(tmp_path / "no such folder" / "run", {})
 
 
+@pytest.fixture(autouse=True)
+def _hear_ctrl_c():
+    """A shell starts background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def interrupt_after(monkeypatch, steps, of):
     """Send Ctrl-C once a chain is this far into a run of `of` steps."""
     advance, sent = job.Job._advance, []
