@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import bnnppl as bp
+from bnnppl.methods.mcmc.adaptation import windows
 from bnnppl.runner import Checkpoint, job
 from bnnppl.runner.identity import _describe
 from tests.problems import linear, linear_data, network, observe, wave_data, weight
@@ -164,7 +165,7 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Interrupted")
-@pytest.mark.parametrize(("run", "phase"), [(bp.fit, 100), (bp.compare, 2000)], ids=["warm-up", "compare"])
+@pytest.mark.parametrize(("run", "phase"), [(bp.fit, windows(100)[1]), (bp.compare, 2000)], ids=["warm-up", "compare"])
 def test_ctrl_c_stops_where_there_is_nothing_to_return(monkeypatch, run, phase):
     interrupt_after(monkeypatch, 20, of=phase)
     with pytest.raises(KeyboardInterrupt):
