@@ -138,6 +138,10 @@ class Model:
     def layers(self) -> tuple[Layer, ...]:
         return tuple(use.layer for use in find_layers(self.probe))
 
+    @property
+    def has_convolutions(self) -> bool:
+        return any(layer.kind == "conv" for layer in self.layers)
+
     def check_inputs(self, x: Inputs) -> None:
         """Refuse inputs laid out otherwise than the fitted ones."""
         wanted = jax.tree.map(lambda row: str(("rows", *row.shape)), self.input_shapes)

@@ -62,8 +62,9 @@ class StochasticGradient(Sampler):
         """The kernel that samples, whose `plan` is for `WarmUp`, and its steps between draws."""
         program.require_independent_rows()
         rows = int(program.rows)
-        used = min(rows, self.batch_size or int(np.clip(math.ceil(rows / 5), 32, 512)))
-        steps = _default_steps(program.size, rows, used)
+        largest = 128 if program.model.has_convolutions else 512
+        used = min(rows, self.batch_size or int(np.clip(math.ceil(rows / 5), 32, largest)))
+        steps = _default_steps(program, used)
         thin, schedule = self._thin_and_schedule(steps // _DRAWS)
 
         step_size, friction = None, self.friction
@@ -139,8 +140,11 @@ class StochasticGradient(Sampler):
         return thin, Decaying(_DECAY_DRAWS * thin) if self.schedule == "decaying" else Schedule()
 
 
-def _default_steps(size: int, rows: int, batch_size: int) -> int:
-    """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs for any."""
-    work = size * (batch_size + 100)  # moving a weight costs about as much as 100 rows of its gradient
+def _default_steps(program: Program, batch_size: int) -> int:
+    """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs, or 8 on images."""
+    rows = int(program.rows)
+    if program.model.has_convolutions:  # a filter's weights are used at every position, so steps are dear
+        return int(max(3_750, 8 * rows / batch_size))
+    work = program.size * (batch_size + 100)  # moving a weight costs about as much as 100 rows of its gradient
     longest = np.clip(150 * rows, 40_000, 150_000)  # rows narrow the posterior, and so shorten the step
     return int(max(np.clip(1.5e10 / work, 7_500, longest), 50 * rows / batch_size))

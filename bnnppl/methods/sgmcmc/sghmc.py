@@ -16,8 +16,8 @@ class SGHMC(StochasticGradient):
 
     Args:
         warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run.
-        thin: Steps between draws. None: at least 30 and a fifth of an epoch, and more where steps are cheap.
-        batch_size: None: a fifth of the rows, but from 32 to 512. With fewer rows than this, all are used.
+        thin: Steps between draws. None: 15 or more, by the number of rows and the cost of a step.
+        batch_size: None: a fifth of the rows, but from 32 to 512, or to 128 with convolutions. Never more than all.
         step_size: h, in units of the mass. None finds it from the curvature and the gradient's noise. Under the
             identity mass, a learning rate on the mean loss of N rows is h²N. A function, such as an Optax schedule,
             is given the number of steps since warm-up.

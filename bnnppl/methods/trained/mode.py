@@ -45,7 +45,7 @@ def values_at(model: Model, vector: Any) -> dict[str, Any]:
 
 def default_draws(model: Model, wanted: int | None) -> int:
     """1,000; or 100 for a large or convolutional network, where predicting would take longer than fitting."""
-    is_costly = model.size > _COSTLY or any(layer.kind == "conv" for layer in model.layers)
+    is_costly = model.size > _COSTLY or model.has_convolutions
     return wanted or (100 if is_costly else 1000)
 
 
