@@ -6,26 +6,32 @@ from typing import TYPE_CHECKING, Any
 from bnnppl.errors import DataError, InferenceError, ModelError
 
 if TYPE_CHECKING:
-    from bnnppl import gp, metrics, nn, numpyro, priors  # noqa: F401
-    from bnnppl.evaluate import Comparison, compare  # noqa: F401
+    from bnnppl import bandits, evaluate, gp, metrics, nn, numpyro, plot, priors  # noqa: F401
+    from bnnppl.estimators import BNNClassifier, BNNRegressor  # noqa: F401
+    from bnnppl.evaluate import Comparison, compare, compare_models  # noqa: F401
     from bnnppl.fitting import fit, prior_predictive  # noqa: F401
     from bnnppl.methods import *  # noqa: F403
     from bnnppl.posterior import Diagnosis, Posterior, Prediction  # noqa: F401
     from bnnppl.program import standardized  # noqa: F401
+    from bnnppl.storage import load  # noqa: F401
 
 __all__ = ["DataError", "InferenceError", "ModelError"]
 
 # Names load on first use, so that the command line answers before JAX is imported.
-_SUBPACKAGES = ("gp", "metrics", "nn", "numpyro", "priors")
+_SUBPACKAGES = ("bandits", "evaluate", "gp", "metrics", "nn", "numpyro", "plot", "priors")
 _HOMES = {
+    "BNNClassifier": "estimators",
+    "BNNRegressor": "estimators",
     "Comparison": "evaluate",
     "compare": "evaluate",
+    "compare_models": "evaluate",
     "fit": "fitting",
     "prior_predictive": "fitting",
     "Diagnosis": "posterior",
     "Posterior": "posterior",
     "Prediction": "posterior",
     "standardized": "program",
+    "load": "storage",
 }
 
 

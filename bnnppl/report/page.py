@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 import numpy as np
 
+from bnnppl.plot.style import PALETTE
 from bnnppl.report import plots, tables
-from bnnppl.report.text import number, plain
+from bnnppl.text import number, plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate import Comparison
@@ -47,7 +48,7 @@ def render(comparison: "Comparison") -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plain": plain, "number": number, "figure": _figure}
-    colours = dict(zip(comparison.names, cycle(plots.PALETTE))) | {comparison.reference.name: plots.INK}
+    colours = dict(zip(comparison.names, cycle(PALETTE))) | {comparison.reference.name: plots.INK}
     fits = [comparison.reference, *comparison.results.values()]
     return environment.get_template("page.html").render(
         comparison=comparison,

@@ -13,54 +13,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from bnnppl.report.text import plain
+from bnnppl.plot.style import GREY, INK, PALETTE, STYLE
+from bnnppl.text import plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate.monte_carlo import Gap
     from bnnppl.evaluate.views import Band, View
 
-INK, GREY, FAINT = "#1f2933", "#7b8794", "#f1f3f5"
-# Paul Tol's colours for readers with any kind of colour vision.
-PALETTE = (
-    "#0077bb",
-    "#ee7733",
-    "#009988",
-    "#cc3311",
-    "#aa4499",
-    "#999933",
-    "#332288",
-    "#33bbee",
-    "#882255",
-    "#117733",
-    "#ee3377",
-    "#ddaa33",
-)
 REGION_COLOURS = {"near": INK, "far": "#b7791f", "weights": "#9aa5b1"}
 
 _SIZE = (3.7, 2.75)
 _MOST_POINTS = 400
 _MOST_RUNS = 100
-_STYLE = {
-    "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
-    "svg.fonttype": "none",  # the browser draws the text, in any script
-    "svg.hashsalt": "bnnppl",
-    "font.size": 8.5,
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "text.color": INK,
-    "axes.labelcolor": INK,
-    "axes.edgecolor": GREY,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.limits": (-3, 5),
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-    "xtick.labelcolor": "#52606d",
-    "ytick.labelcolor": "#52606d",
-    "lines.linewidth": 1.4,
-    "legend.frameon": False,
-    "legend.handlelength": 1.2,
-}
 
 P = ParamSpec("P")
 
@@ -71,7 +35,7 @@ def _panel(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     @wraps(draw)
     def picture(*args: P.args, **kwargs: P.kwargs) -> str:
         svg = io.BytesIO()
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # Matplotlib's fonts only measure the text
             figure = Figure(figsize=_SIZE)
             axes = figure.add_axes((0.17, 0.16, 0.78, 0.8))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from bnnppl.report.text import number
+from bnnppl.text import number
 
 if TYPE_CHECKING:
     from bnnppl.evaluate import Comparison

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bnnppl.report import tables
-from bnnppl.report.text import plain
+from bnnppl.text import plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate import Comparison

@@ -15,7 +15,7 @@ from rich.console import Console
 
 import bnnppl as bp
 from bnnppl.report import page
-from bnnppl.report.text import number
+from bnnppl.text import number
 
 METHOD = "<b>[red]$\\nope$\x1b[2J"
 FEATURE = "</text>$x_1^{$ 強度\x00"
