@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
     from bnnppl.methods import Method
+    from bnnppl.tables.schema import Schema
 
 _JUDGED = 100  # how many near predictions, far predictions and weights are diagnosed
 _LOG_LIKELIHOOD_SIZE = 25_000_000  # draws × rows up to which `to_arviz` includes the log-likelihood unasked
@@ -53,6 +54,7 @@ class Posterior:
     other_target: str | None = None  # why the fit aims at something other than the model's posterior
     interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
     resume: Callable[["Posterior", int], "Posterior"] | None = None
+    table: "Schema | None" = None  # how a DataFrame becomes inputs; arrays are taken as already encoded
 
     @classmethod
     def from_samples(
@@ -120,7 +122,7 @@ class Posterior:
         one = self.traced and self._function_of(index)
 
         def apply(x: Any) -> jax.Array:
-            x = in_order(x, self.columns)
+            x = self._inputs(x)
             x = x if isinstance(x, dict | jax.Array) else np.asarray(x)
             with jax.ensure_compile_time_eval():
                 posterior = self if self.traced else self._on(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), x))
@@ -141,7 +143,7 @@ class Posterior:
 
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution at new inputs."""
-        x = as_inputs(in_order(x, self.columns))
+        x = as_inputs(self._inputs(x))
         posterior = self if self.traced else self._on(x)
         assert posterior.traced is not None
         if (latents := posterior.traced.model.row_latents) and self.x is not None and not _same(x, self.x):
@@ -166,7 +168,7 @@ class Posterior:
 
     def diagnose(self, x: Any = None) -> Diagnosis:
         """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
-        return self._diagnosis if x is None else self._diagnose(as_inputs(in_order(x, self.columns)))
+        return self._diagnosis if x is None else self._diagnose(as_inputs(self._inputs(x)))
 
     def to_arviz(self, log_likelihood: bool | None = None) -> "DataTree":
         """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.
@@ -204,6 +206,12 @@ class Posterior:
         return "\n".join([*lines, *self.notes])
 
     __repr__ = summary
+
+    def _inputs(self, x: Any) -> Any:
+        """A DataFrame as the fitted one was laid out. Anything else is left as it is."""
+        if self.table is not None and hasattr(x, "columns"):
+            return self.table.encoding.apply(x)
+        return in_order(x, self.columns)
 
     @cached_property
     def _functions(self) -> Predictor:
