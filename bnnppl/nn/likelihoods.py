@@ -1,6 +1,7 @@
 """From a network's last layer to the distribution of the target, and which targets each distribution accepts."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +15,24 @@ from bnnppl.errors import DataError
 SMALLEST_NOISE = 1e-3
 
 
-def _normal(output: jax.Array, noise_scale: float) -> dist.Distribution:
-    return dist.Normal(_per_target(output), _sample_noise(output, noise_scale))
+class Noise(NamedTuple):
+    scale: float  # of its prior
+    least: float  # where it depends on the input
 
 
-def _heteroscedastic(output: jax.Array, noise_scale: float) -> dist.Distribution:
+def _normal(output: jax.Array, noise: Noise) -> dist.Distribution:
+    return dist.Normal(_per_target(output), _sample_noise(output, noise.scale))
+
+
+def _heteroscedastic(output: jax.Array, noise: Noise) -> dist.Distribution:
     mean, raw_noise = jnp.split(output, 2, axis=-1)
-    return dist.Normal(_per_target(mean), SMALLEST_NOISE + noise_scale * jax.nn.softplus(_per_target(raw_noise)))
+    return dist.Normal(_per_target(mean), noise.least + noise.scale * jax.nn.softplus(_per_target(raw_noise)))
 
 
-def _student_t(output: jax.Array, noise_scale: float) -> dist.Distribution:
+def _student_t(output: jax.Array, noise: Noise) -> dist.Distribution:
     # More than two degrees of freedom, so that predictions have a standard deviation.
     df = 2 + numpyro.sample("df_minus_2", dist.Gamma(2.0, 0.1))
-    return dist.StudentT(df, _per_target(output), _sample_noise(output, noise_scale))
+    return dist.StudentT(df, _per_target(output), _sample_noise(output, noise.scale))
 
 
 def _sample_noise(output: jax.Array, scale: float) -> jax.Array:
@@ -39,8 +45,8 @@ def _per_target(output: jax.Array) -> jax.Array:
     return output[:, 0] if output.shape[-1] == 1 else output
 
 
-# Each takes the last layer's output, (rows, units), and the scale of the noise's prior.
-LIKELIHOODS: dict[str, Callable[[jax.Array, float], dist.Distribution]] = {
+# Each takes the last layer's output, (rows, units).
+LIKELIHOODS: dict[str, Callable[[jax.Array, Noise], dist.Distribution]] = {
     "normal": _normal,
     "heteroscedastic": _heteroscedastic,
     "student-t": _student_t,
@@ -48,6 +54,34 @@ LIKELIHOODS: dict[str, Callable[[jax.Array, float], dist.Distribution]] = {
     "categorical": lambda output, _: dist.Categorical(logits=output),
     "poisson": lambda output, _: dist.Poisson(jnp.exp(_per_target(output))),
 }
+
+
+def least_noise(y: np.ndarray, standardize: bool) -> float:
+    """Half the step in which the targets were recorded, in the units that the network sees.
+
+    Narrower noise could pile density on the recorded values, without bound where rows repeat. At half a step, the
+    density summed over all steps is within 1.5% of the probability that it stands for.
+    """
+    least = SMALLEST_NOISE
+    for column in y.reshape(len(y), -1).T if y.dtype.kind in "biuf" else ():
+        known = column[np.isfinite(column)].astype(float)
+        least = max(least, _resolution(known) / 2 / (known.std() or 1 if standardize and known.size else 1))
+    # Rounded, so that the folds of one table share compiled code.
+    return least if least == SMALLEST_NOISE else float(2 ** (np.ceil(4 * np.log2(least)) / 4))
+
+
+def _resolution(values: np.ndarray) -> float:
+    """The step of a grid that holds nearly all the values, or 0. A few may lie off it, as filled-in means do."""
+    distinct, counts = np.unique(values, return_counts=True)
+    repeated = distinct[counts > 1]
+    if len(repeated) < 2:
+        return 0.0
+    gaps = np.sort(np.diff(repeated))
+    for step in (*gaps[[len(gaps) // 2, 0]], 1.0):
+        steps = (values - distinct[counts.argmax()]) / step
+        if np.mean(np.abs(steps - np.rint(steps)) < 0.01) >= 0.9:
+            return float(step)
+    return 0.0
 
 
 def count_classes(y: np.ndarray, classes: int | None) -> int:

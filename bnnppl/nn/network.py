@@ -14,7 +14,7 @@ import numpyro
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.nn.layers import ACTIVATIONS, Activation, dense
-from bnnppl.nn.likelihoods import LIKELIHOODS, check_counts, count_classes
+from bnnppl.nn.likelihoods import LIKELIHOODS, SMALLEST_NOISE, Noise, check_counts, count_classes, least_noise
 from bnnppl.nn.settings import require_choice, whole
 from bnnppl.priors import Prior
 
@@ -41,6 +41,7 @@ class Network(_Positional, ABC):
         likelihood: "normal", "heteroscedastic", "student-t", "bernoulli", "categorical" or "poisson".
         bias_prior: The prior of the biases: one for all layers, or one for each.
         noise_scale: The noise's prior is HalfNormal(noise_scale). Heteroscedastic noise is multiplied by it.
+        least_noise: Added to heteroscedastic noise. `bnnppl.fit` takes half the resolution of `y`, and at least 0.001.
         outputs: The number of targets in a row. `bnnppl.fit` takes it from `y`; elsewhere None means one.
         classes: The number of classes of a categorical likelihood. `bnnppl.fit` takes it from `y`.
         base_rate: The Poisson rate when the network gives 0. A standardised fit takes the mean of `y`.
@@ -48,6 +49,7 @@ class Network(_Positional, ABC):
     """
 
     noise_scale: float = 1.0
+    least_noise: float | None = None
     outputs: int | None = None
     classes: int | None = None
     base_rate: float | None = None
@@ -78,7 +80,7 @@ class Network(_Positional, ABC):
         if self.base_rate is not None:
             h = h + math.log(self.base_rate)
 
-        target = LIKELIHOODS[self.likelihood](h, self.noise_scale)
+        target = LIKELIHOODS[self.likelihood](h, Noise(self.noise_scale, self.least_noise or SMALLEST_NOISE))
         if y is not None:
             self._check_shape(y, self.outputs or 1)
             y = jnp.asarray(y).reshape(len(y), *target.batch_shape[1:])
@@ -100,6 +102,8 @@ class Network(_Positional, ABC):
         fixed = replace(self, outputs=outputs)
         if self.likelihood == "categorical":
             return replace(fixed, classes=count_classes(y, self.classes))
+        if self.likelihood == "heteroscedastic" and self.least_noise is None:
+            return replace(fixed, least_noise=least_noise(y, self.standardize))
         if self.likelihood == "bernoulli":
             count_classes(y, 2)
         if self.likelihood == "poisson":
@@ -138,15 +142,16 @@ class Network(_Positional, ABC):
         raise DataError(f"y has shape {y.shape}, but needs (rows, outputs), and the network has outputs={outputs}.")
 
     def _check_likelihood_settings(self) -> None:
-        for setting in ("noise_scale", "base_rate"):
+        for setting in ("noise_scale", "least_noise", "base_rate"):
             value = getattr(self, setting)
-            unset = setting == "base_rate" and value is None
+            unset = setting != "noise_scale" and value is None
             if not unset and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise ModelError(f"{setting} must be a positive number, not {value!r}.")
         unused = {
             "classes": self.classes is not None and self.likelihood != "categorical",
             "outputs": self.outputs not in (None, 1) and self.likelihood == "categorical",
             "base_rate": self.base_rate is not None and self.likelihood != "poisson",
+            "least_noise": self.least_noise is not None and self.likelihood != "heteroscedastic",
             "noise_scale": self.noise_scale != 1 and self.likelihood in ("bernoulli", "categorical", "poisson"),
         }
         for setting, is_unused in unused.items():

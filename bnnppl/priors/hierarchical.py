@@ -37,10 +37,17 @@ class Hierarchical(Prior):
 
 @dataclass(frozen=True)
 class LearnedScale(Hierarchical):
-    """One scale for the layer: s ~ HalfNormal(scale) at the site `{name}_scale`, and w ~ N(0, s² / fan-in)."""
+    """One scale for the layer: s ~ HalfNormal(scale) at the site `{name}_scale`, and w ~ N(0, s² / fan-in).
+
+    Args:
+        per_unit: Give each unit of the layer its own scale, as suits outputs that mean different things.
+    """
+
+    per_unit: bool = field(default=False, kw_only=True)
 
     def sample_scales(self, name: str, shape: Shape) -> jax.Array:
-        return self.gain(shape) * _sample(f"{name}_scale", dist.HalfNormal(self.scale), ())
+        groups = shape[-1:] if self.per_unit else ()
+        return self.gain(shape) * _sample(f"{name}_scale", dist.HalfNormal(self.scale), groups)
 
 
 @dataclass(frozen=True)

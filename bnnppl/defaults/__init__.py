@@ -1,0 +1,5 @@
+"""The network and the method for a table, which the estimators and the commands use unless told otherwise."""
+
+from bnnppl.defaults.choices import method, network
+
+__all__ = ["method", "network"]
