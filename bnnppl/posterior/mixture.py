@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from scipy.optimize import elementwise
 
 from bnnppl.posterior import statistics
 from bnnppl.program import Numerics
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import Shape
 
 _SIMULATED = 4000  # observations per row, where the likelihood has no distribution function
@@ -69,7 +69,7 @@ class Mixture:
             return np.asarray(_compiled(over_draws, statistic, self.shape, self.components, arguments))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=COMPILE)
+@compiled(static=(0, 1, 2))
 def _compiled(over_draws: Any, statistic: Statistic, shape: Shape, components: Any, arguments: Any) -> jax.Array:
     return over_draws(statistic, shape, components, *arguments)
 

@@ -1,7 +1,6 @@
 """Numerical checks of a model and its data, made before anything is fitted."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from bnnppl.errors import DataError, ModelError
 from bnnppl.program.batch_statistics import holding, statistics_in
 from bnnppl.program.graph import ROWS, Graph, X, Y
 from bnnppl.program.model import PROBE_ROWS, Model
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, count, position, take
@@ -95,7 +94,7 @@ def fused_path_agrees(program: Program, start: Start) -> bool:
     )
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _both_paths(program: Program, weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
     data = program.data
     batch = data if program.model.coupling else Batch(*take((data.x, data.y, data.mask), slice(_COMPARED_ROWS)))
@@ -111,14 +110,14 @@ def _takes(distribution: Any) -> str:
     return f"that is outside the support of a {type(distribution).__name__}"
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+@compiled(static=(0, 1), quick=True)
 def _terms(
     model: Model, graph: Graph, weights: jax.Array, params: jax.Array, held: Any, x: Inputs, y: Any
 ) -> jax.Array:
     return holding(graph, held)("terms", {**model.constrain(weights, params), X: x, Y: y})
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+@compiled(static=(0, 1), quick=True)
 def _observed(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> dict[str, Any]:
     known = graph.bind({**model.constrain(weights, params), X: x, Y: y})
     return graph.evaluate({name: graph.outputs[name] for name in ("value", "weight", "supported")}, known)

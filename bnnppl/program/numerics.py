@@ -1,8 +1,9 @@
-"""The floating-point settings that a model is traced and run under."""
+"""The floating-point settings that a model is traced and run under, and how its code is compiled."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property, partial, update_wrapper
 from typing import Any
 
 import jax
@@ -34,6 +35,45 @@ COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
 QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
 
 
+class Compiled:
+    """A function under `jax.jit`; see `compiled`."""
+
+    def __init__(self, function: Callable[..., Any], static: int | tuple[int, ...], quick: bool) -> None:
+        update_wrapper(self, function)
+        self._function, self._static, self._quick = function, static, quick
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._jitted(*arguments)
+
+    def lower(self, *arguments: Any) -> jax.stages.Lowered:
+        return self._jitted.lower(*arguments)
+
+    @cached_property
+    def _jitted(self) -> Any:
+        """Made at the first call. Asking XLA at import would start it before the user has chosen the devices."""
+        options = {**(QUICK_COMPILE if self._quick else COMPILE), **direct_emitters()}
+        return jax.jit(self._function, static_argnums=self._static, compiler_options=options)
+
+
+def compiled(static: int | tuple[int, ...] = (), quick: bool = False) -> Callable[[Callable[..., Any]], Compiled]:
+    """A decorator: a top-level `jax.jit` with these static arguments, and options under which it compiles soon."""
+    return partial(Compiled, static=static, quick=quick)
+
+
+@cache
+def direct_emitters() -> dict[str, Any]:
+    """Options under which XLA writes LLVM code directly and not through MLIR, or none if it has dropped that way.
+
+    Compiling then takes a third of the time. Most code runs as fast, but a scatter becomes a loop over its indices.
+    """
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` as NumPy arrays, compiled whole: eagerly, each of its operations would compile."""
-    return jax.device_get(jax.jit(function, compiler_options=QUICK_COMPILE)(*arguments))
+    return jax.device_get(compiled(quick=True)(function)(*arguments))

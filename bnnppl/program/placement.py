@@ -8,7 +8,7 @@ reparameterisation outside convolutions.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -18,7 +18,7 @@ import numpy as np
 from bnnppl.program.graph import ROWS, Graph
 from bnnppl.program.layers import LayerUse, find_layers
 from bnnppl.program.model import Model
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.program import Program
 from bnnppl.program.sites import Site
 
@@ -147,7 +147,7 @@ def _parts(graph: Graph, values: dict[str, Any]) -> dict[Part, jax.Array]:
     return parts
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _view(model: Model, weights: jax.Array, params: jax.Array) -> tuple[dict[Part, jax.Array], list[jax.Array]]:
     """All that the likelihood sees of the weights: the layers' arrays, and whatever else meets the rows."""
     graph, values = model.probe, model.constrain(weights, params)

@@ -5,7 +5,6 @@ the data determine, it turns the joint optimum σ² = RSS / N into RSS / (N - γ
 neither of which collapses. Training sees it as an `Anchor`, which is renewed between stages.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from bnnppl.methods.trained.gauss_newton import Request, Sums, chunks, output_co
 from bnnppl.methods.trained.precision import Form, PriorProbe, Tuning, find_precision, prior_precision, require_finite
 from bnnppl.methods.trained.roles import find_roles
 from bnnppl.program import Program
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.pytree import pytree
 
 _MOST_ROWS = 4096  # on which γ is estimated
@@ -111,7 +110,7 @@ def _leverages(whitened: np.ndarray) -> np.ndarray:
     return ((root.T @ whitened) ** 2).sum(0) if is_wide else 1 - (root**2).sum(1)
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _slopes(program: Program, probe: PriorProbe, vector: jax.Array, determined: jax.Array) -> list[jax.Array]:
     """Of the three parts of ½ log det = ½ Σⱼ (log prior precisionⱼ + γⱼ log effective prior varianceⱼ + γⱼ log Fisher).
 

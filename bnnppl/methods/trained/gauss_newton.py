@@ -6,7 +6,6 @@ factors or their diagonal from inputs and output gradients; any other entries of
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +20,7 @@ from bnnppl.program.batch_statistics import holding
 from bnnppl.program.fused import masked_sum
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layers import run_through
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import padded_count
 
 _CHUNK_ENTRIES = 2**22  # of gradients at once
@@ -82,12 +81,12 @@ def _chunk_rows(program: Program, request: Request, rows: int) -> int:
     return padded_count(-(-rows // -(-rows // most)))
 
 
-@partial(jax.jit, compiler_options=COMPILE)
+@compiled()
 def _statistics(program: Program, vector: jax.Array) -> dict[str, jax.Array]:
     return program.with_params(vector[program.size :]).statistics(vector[: program.size])
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=COMPILE)
+@compiled(static=0)
 def _pass(
     request: Request,
     program: Program,

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import get_args
 
 import jax
@@ -17,7 +16,7 @@ from bnnppl.methods.trained.precision import MOST_DENSE, Form, Precision, PriorP
 from bnnppl.methods.trained.roles import find_roles
 from bnnppl.program import Program
 from bnnppl.program.layers import find_layers
-from bnnppl.program.numerics import COMPILE, QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.runner import Runner
 
 _NEWTON_STEPS = 3
@@ -166,14 +165,14 @@ def _log_evidence(
     return float(total)
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _prior_terms(program: Program, probe: PriorProbe, vector: jax.Array, tuning: Tuning | None) -> dict[str, jax.Array]:
     weights = vector[: program.size]
     weights = weights if tuning is None else tuning.as_untuned(weights, probe.centre)
     return program.with_params(vector[program.size :]).prior_terms(weights)
 
 
-@partial(jax.jit, compiler_options=COMPILE)
+@compiled()
 def _gradient(program: Program, probe: PriorProbe, vector: jax.Array, tuning: Tuning | None) -> jax.Array:
     def log_density(vector: jax.Array) -> jax.Array:
         weights, current = vector[: program.size], program.with_params(vector[program.size :])

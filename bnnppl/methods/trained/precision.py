@@ -13,7 +13,7 @@ from bnnppl.methods.trained.blocks import Solved, dense_block, diagonal_block, k
 from bnnppl.methods.trained.gauss_newton import Request, Sums, chunks
 from bnnppl.methods.trained.roles import find_roles
 from bnnppl.program import Program, Start
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.placement import Part, Placement, find_placement
 from bnnppl.pytree import pytree
 
@@ -171,17 +171,17 @@ def _matrix(
     return (vectors * np.maximum(values, _FLATTEST)) @ vectors.T * np.outer(units, units)
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _diagonals(program: Program, probe: PriorProbe, vector: jax.Array, signs: jax.Array) -> jax.Array:
     return jax.vmap(partial(probe.diagonal, program, vector))(signs)
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _columns(program: Program, probe: PriorProbe, vector: jax.Array, index: jax.Array) -> jax.Array:
     return jax.lax.map(lambda j: probe.times(program, vector, jnp.arange(program.size) == j)[index], index)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _coefficients(placement: Placement, program: Program, vector: jax.Array) -> dict[Any, jax.Array]:
     weights = vector[: program.size]
     return placement.to_layers(program.with_params(vector[program.size :]), weights, jnp.ones_like(weights))

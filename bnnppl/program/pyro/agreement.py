@@ -15,7 +15,7 @@ from torch.distributions import constraints
 from bnnppl.errors import ModelError
 from bnnppl.program.execution import Message
 from bnnppl.program.graph import Graph
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.pyro.expression import evaluate, working_dtype
 from bnnppl.program.pyro.recording import Recording
 from bnnppl.program.pyro.running import Run, is_label
@@ -114,7 +114,7 @@ def _in_jax(recording: Recording, inputs: dict[str, Any]) -> Any:
     return jax.grad(total, has_aux=True)(inputs["weights"])
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _evaluate(graph: Graph, inputs: dict[str, Any]) -> Any:
     return graph.evaluate(graph.outputs, graph.bind(inputs))
 
