@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from bnnppl.posterior.mixing import bulk_ess, mixing
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -76,8 +78,6 @@ def diagnose_approximation(findings: Findings) -> Diagnosis:
 
 def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Diagnosis:
     """`traces` holds (chain, draw, quantity) for "weights" and, where inputs are known, for "near" and "far"."""
-    from arviz_stats.base import array_stats  # slow to import
-
     faults, warnings = list(findings.faults), list(findings.warnings)
     chains, draws, _ = traces["weights"].shape
     if draws < 8:
@@ -89,20 +89,17 @@ def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Dia
         return Diagnosis("unconverged", faults, findings.checks, np.inf, 1.0)
 
     # Constant quantities (a saturated probability) have no R-hat, and a model need not be defined far from its data.
-    groups = {name: np.moveaxis(trace, -1, 0) for name, trace in traces.items()}
+    groups = {name: np.moveaxis(trace, -1, 0).copy() for name, trace in traces.items()}
     groups = {name: trace[np.isfinite(trace).all((1, 2)) & _varies(trace)] for name, trace in groups.items()}
     groups = {name: trace for name, trace in groups.items() if len(trace)}
     judged = [name for name in groups if name != "weights"] or ["weights"]
     if "near" not in traces:
         warnings.append("No inputs are known, so the weights were judged. Pass x to judge the predictions.")
 
-    with np.errstate(all="ignore"):
-        rhat = {
-            name: np.nan_to_num(array_stats.rhat(_two_chains(t)), nan=np.inf, posinf=np.inf)
-            for name, t in groups.items()
-        }
-        bulk = {name: array_stats.ess(trace, method="bulk") for name, trace in groups.items()}
-        tail = {name: array_stats.ess(trace, method="tail", prob=(0.05, 0.95)) for name, trace in groups.items()}
+    mixed = {name: mixing(trace) for name, trace in groups.items()}
+    rhat = {name: np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf) for name, found in mixed.items()}
+    bulk = {name: found.bulk_ess for name, found in mixed.items()}
+    tail = {name: found.tail_ess for name, found in mixed.items()}
     series, rhats = (np.concatenate([found[name] for name in judged]) for found in (groups, rhat))
     max_rhat, min_ess = float(rhats.max()), float(min(np.nanmin([bulk[name], tail[name]]) for name in judged))
     what = "weight" if judged == ["weights"] else "prediction"
@@ -132,15 +129,6 @@ def _varies(traces: np.ndarray) -> np.ndarray:
     return (traces != np.median(traces, (1, 2), keepdims=True)).mean((1, 2)) >= 0.5
 
 
-def _two_chains(traces: np.ndarray) -> np.ndarray:
-    """ArviZ's R-hat needs two chains, so a lone one is cut in half."""
-    quantities, chains, draws = traces.shape
-    return traces if chains > 1 else traces[..., draws % 2 :].reshape(quantities, 2, -1)
-
-
 def _each_has_settled(traces: np.ndarray) -> bool:
-    """ArviZ splits a chain to find its ESS, so one that is still drifting scores low."""
-    from arviz_stats.base import array_stats
-
-    own_ess = array_stats.ess(traces[:, :, None, :], method="bulk")
+    own_ess = bulk_ess(traces.reshape(-1, 1, traces.shape[-1])).reshape(traces.shape[:2])
     return bool((np.median(own_ess, axis=0) >= MODES_ESS).all())
