@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnnppl.errors import DataError
+from bnnppl.tables.columns import Notation
 from bnnppl.tables.encoding import Encoding
 from bnnppl.tables.reading import Table
+from bnnppl.tables.schema import Schema, Source
 from bnnppl.tables.target import Target
 from bnnppl.tables.text import find_column, lines, listed, quoted
 
@@ -22,12 +24,27 @@ class Dataset:
     encoding: Encoding
     target: Target
     notes: tuple[str, ...]
+    source: Source | None = None
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.of(self.encoding, self.target, self.x, self.source)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """What each column that is used holds."""
+        described = {}
+        for feature in self.encoding.features:
+            notation = self.encoding.notations.get(feature.column, Notation("number"))
+            unit = "hours since midnight" if notation.kind == "time" else notation.unit
+            described[feature.column] = feature.describe() + (f", in {unit}" if unit else "")
+        return described
 
     def describe(self) -> list[str]:
         """Lines that say what was read, what was left out and which task is taken."""
         columns: dict[str, list[str]] = {}
-        for feature in self.encoding.features:
-            columns.setdefault(feature.describe(), []).append(feature.column)
+        for name, kind in self.columns.items():
+            columns.setdefault(kind, []).append(name)
         for name, reason in self.encoding.left_out.items():
             columns.setdefault(f"left out, {reason}", []).append(name)
         return [
@@ -57,7 +74,8 @@ def prepare(table: Table, target: str, task: str | None = None) -> Dataset:
     if len(frame) < MIN_ROWS:
         raise DataError(f"At least {MIN_ROWS} rows need a value for {quoted(target)}, but only {len(frame)} have one.")
     if not has_target.all():
-        notes += (f"Left out {lines(table.frame.index[~has_target].tolist())}: no target.",)
+        word = "row" if table.frame.index.name == "row" else "line"
+        notes += (f"Left out {lines(table.frame.index[~has_target].tolist(), word)}: no target.",)
     outcome = Target.fit(frame[target], task)
-    encoding = Encoding.fit(frame.drop(columns=target))
-    return Dataset(encoding.apply(frame), outcome.apply(frame[target]), encoding, outcome, notes)
+    encoding = Encoding.fit(frame.drop(columns=target), table.notations)
+    return Dataset(encoding.apply(frame), outcome.apply(frame[target]), encoding, outcome, notes, table.source)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bnnppl.errors import DataError
-from bnnppl.tables.text import label_key, listed, quoted
+from bnnppl.tables.text import label_key, listed, place, quoted
 
 MAX_CATEGORIES = 50
 MISSING_LABEL = "(missing)"
@@ -73,10 +73,13 @@ class Category:
 
     column: str
     labels: tuple[str, ...]
+    has_others: bool = False  # whether the fitted table had rarer labels too
 
     @classmethod
     def fit(cls, values: pd.Series) -> "Category":
-        return cls(str(values.name), tuple(sorted(count_labels(values).index[:MAX_CATEGORIES], key=label_key)))
+        labels = count_labels(values).index
+        common = tuple(sorted(labels[:MAX_CATEGORIES], key=label_key))
+        return cls(str(values.name), common, len(labels) > MAX_CATEGORIES)
 
     @property
     def names(self) -> list[str]:
@@ -84,7 +87,7 @@ class Category:
 
     def describe(self) -> str:
         count = len(self.labels)
-        return f"{'the commonest ' if count == MAX_CATEGORIES else ''}{count} categories: {listed(self.labels, 4)}"
+        return f"{'the commonest ' if self.has_others else ''}{count} categories: {listed(self.labels, 4)}"
 
     def apply(self, values: pd.Series) -> np.ndarray:
         codes = label_codes(values, self.labels)[:, None]
@@ -104,7 +107,7 @@ def as_floats(values: pd.Series) -> np.ndarray:
 
 def count_labels(values: pd.Series) -> pd.Series:
     """How often each label occurs, commonest first. Labels that differ only in case go by their commonest spelling."""
-    counts = _as_labels(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    counts = as_labels(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     spellings: dict[str, str] = {}
     merged = [spellings.setdefault(label_key(label), label) for label in counts.index]
     return counts.groupby(pd.Index(merged)).sum().sort_values(ascending=False, kind="stable")
@@ -113,27 +116,26 @@ def count_labels(values: pd.Series) -> pd.Series:
 def label_codes(values: pd.Series, labels: tuple[str, ...]) -> np.ndarray:
     """Each value's position in `labels`, or -1."""
     positions = {label_key(label): index for index, label in enumerate(labels)}
-    codes, distinct = pd.factorize(_as_labels(values))
-    return np.array([positions.get(label_key(label), -1) for label in distinct], dtype=int)[codes]
+    codes, distinct = pd.factorize(as_labels(values))
+    found = [positions.get(key, positions.get(key.removesuffix(".0"), -1)) for key in map(label_key, distinct)]
+    return np.array(found, dtype=int)[codes]
 
 
 def cell(values: pd.Series, chosen: np.ndarray) -> str:
     """Where the first of the chosen values stands, and its text."""
     index = int(np.argmax(chosen))
-    row = f"{'Line' if values.index.name == 'line' else 'Row'} {values.index[index]}"
-    return f"{row}, column {quoted(values.name)}: {quoted(values.iloc[index])}"
+    return f"{place(values.index, index, values.name)}: {quoted(values.iloc[index])}"
 
 
-def _as_labels(values: pd.Series) -> pd.Series:
-    # A column of codes may be text in one table and numbers in another: 2.0 is the label "2".
-    codes, distinct = pd.factorize(values)
+def as_labels(values: pd.Series, gap: str = MISSING_LABEL) -> pd.Series:
+    """The values as text. Codes may be text in one table and numbers in another, so 2.0 is the label "2"."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise DataError(f"Column {quoted(values.name)} must hold numbers, dates or text: {error}.") from error
     labels = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in distinct]
-    return pd.Series(np.array([*labels, MISSING_LABEL], dtype=object)[codes], dtype=object)
+    return pd.Series(np.array([*labels, gap], dtype=object)[codes], index=values.index, name=values.name, dtype=object)
 
 
 def _days_since(origin: str, values: pd.Series) -> pd.Series:
-    if values.isna().all():
-        return pd.Series(np.nan, index=values.index, name=values.name)
-    if not pd.api.types.is_datetime64_any_dtype(values):
-        raise DataError(f"{cell(values, values.notna().to_numpy())} is not a date.")
-    return (pd.to_datetime(values, utc=True) - pd.Timestamp(np.datetime64(origin), tz="UTC")) / pd.Timedelta(days=1)
+    return (values - np.datetime64(origin)) / pd.Timedelta(days=1)

@@ -36,6 +36,11 @@ def parse_numbers(texts: list[str], mark: str) -> np.ndarray:
     return np.array([value if unit == common or (value, unit) == (0, "") else np.nan for value, unit in parsed])
 
 
+def unit_of(texts: list[str], mark: str) -> str:
+    """The unit of texts that are all numbers. A zero may go without it."""
+    return next((unit for value, unit in (_parse(text, mark) for text in texts) if value), "")
+
+
 def _parse(text: str, mark: str) -> tuple[float, str]:
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     if _INFINITY.fullmatch(text):

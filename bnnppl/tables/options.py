@@ -9,6 +9,7 @@ class ReadOptions:
 
     Attributes:
         encoding: The text encoding.
+        sheet: The name of a workbook's sheet.
         header: The line that holds the column names, counted from 1; 0 if there is none.
         decimal: "." or ",".
         dates: The order of day, month and year: "dmy", "mdy" or "ymd".
@@ -17,6 +18,7 @@ class ReadOptions:
     """
 
     encoding: str = "utf-8"
+    sheet: str | None = None
     header: int | None = None
     decimal: str | None = None
     dates: str | None = None

@@ -4,6 +4,9 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import SupportsIndex
+
+import pandas as pd
 
 from bnnppl.errors import DataError
 
@@ -13,6 +16,12 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\u202
 def tidy(text: str) -> str:
     """One line of text, without padding or control characters."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def tidy_all(texts: list[str]) -> list[str]:
+    """`tidy` for each text, at little cost where all are plain numbers or words."""
+    joined = "".join(texts)
+    return texts if joined.isascii() and joined.isprintable() and " " not in joined else list(map(tidy, texts))
 
 
 def name_key(name: object) -> str:
@@ -51,5 +60,10 @@ def listed(values: Iterable[object], most: int = 6) -> str:
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
-def lines(numbers: Sequence[int]) -> str:
-    return f"line{'s' if len(numbers) > 1 else ''} {listed(numbers)}"
+def place(rows: pd.Index, position: SupportsIndex, column: object) -> str:
+    """Where a cell stands."""
+    return f"{'Line' if rows.name == 'line' else 'Row'} {rows[position]}, column {quoted(column)}"
+
+
+def lines(numbers: Sequence[int], word: str = "line") -> str:
+    return f"{word}{'s' if len(numbers) > 1 else ''} {listed(numbers)}"

@@ -46,7 +46,7 @@ def test_codes_match_whether_they_were_read_as_text_or_as_numbers():
     ("other", "cause"),
     [
         (FLATS.rename(columns={"size": "sizes"}), "no column 'size'. Did you mean 'sizes'"),
-        (FLATS.assign(size=["1", "big", "3", "4"]), "Row 1, column 'size': 'big' is not a finite number"),
+        (FLATS.assign(size=["1", "big", "3", "4"]), "Row 1, column 'size': 'big' is not a number"),
         (FLATS.assign(sold="soon"), "'soon' is not a date"),
     ],
 )
@@ -57,7 +57,13 @@ def test_a_table_that_does_not_match_is_refused(other, cause):
 
 def test_columns_that_cannot_help_are_left_out():
     count = np.arange(20)
-    useless = {"customerID": 97 * count, "Unnamed: 0": count, "same": 1.0, "blank": np.nan, "note": count.astype(str)}
+    useless = {
+        "customerID": 97 * count,
+        "Unnamed: 0": count,
+        "same": 1.0,
+        "blank": np.nan,
+        "note": count.astype(str) + "th visit",
+    }
     useful = {"year": 2000 + count, "acid": count, "price index": count**2, "store_id": count % 3}
     fitted = Encoding.fit(pd.DataFrame(useless | useful))
     assert fitted.names == list(useful)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnnppl import DataError
-from bnnppl.tables import ReadOptions, delimited, read_table
+from bnnppl.tables import ReadOptions, limits, read_table
 
 HEADER = "day,city,size,price"
 ROWS = [f"2024-01-{10 + i},{('Zürich', 'New York')[i % 2]},{20 + i}.5,{1000 + 7 * i}" for i in range(12)]
@@ -186,7 +186,7 @@ def test_doubtful_cells_are_named(column, cells, cause):
         (CLEAN.replace("day,", ""), "a.csv", "Line 1 has 3 column names, but the rows have 4"),
         (CLEAN.replace(",1070", ',"1070'), "a.csv", "Line 12 has a stray or unclosed quote"),
         (gzip.compress(CLEAN.encode())[:-20], "a.csv.gz", "cannot be read"),
-        (b"PK", "a.xlsx", "Save the table as CSV"),
+        (b"PK", "a.ods", "Save the table as CSV"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "bytes",
 )
@@ -195,10 +195,10 @@ def test_malformed_files_are_refused_by_cause(read, content, name, cause):
         read(content, name)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["bytes", "cells", "rows", "columns"])
 def test_limits_apply_to_what_is_inside_the_gzip(read, monkeypatch, limit):
-    packed = gzip.compress(("1," * 5000 + "1\n").encode() * 2)
-    monkeypatch.setattr(delimited, limit, 1000)
+    packed = gzip.compress(("1," * 1000 + "1\n").encode() * 2 + b"\n" * 1000)
+    monkeypatch.setitem(limits.LIMITS, limit, 1000)
     assert len(packed) < 1000
-    with pytest.raises(DataError, match="limit of 1,000"):
+    with pytest.raises(DataError, match=f"limit of 1,000 {limit}"):
         read(packed, "a.csv.gz")
