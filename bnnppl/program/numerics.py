@@ -38,9 +38,9 @@ QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
 class Compiled:
     """A function under `jax.jit`; see `compiled`."""
 
-    def __init__(self, function: Callable[..., Any], static: int | tuple[int, ...], quick: bool) -> None:
+    def __init__(self, function: Callable[..., Any], static: int | tuple[int, ...], quick: bool, direct: bool) -> None:
         update_wrapper(self, function)
-        self._function, self._static, self._quick = function, static, quick
+        self._function, self._static, self._quick, self._direct = function, static, quick, direct or quick
 
     def __call__(self, *arguments: Any) -> Any:
         return self._jitted(*arguments)
@@ -51,20 +51,26 @@ class Compiled:
     @cached_property
     def _jitted(self) -> Any:
         """Made at the first call. Asking XLA at import would start it before the user has chosen the devices."""
-        options = {**(QUICK_COMPILE if self._quick else COMPILE), **direct_emitters()}
+        options = {**(QUICK_COMPILE if self._quick else COMPILE), **(direct_emitters() if self._direct else {})}
         return jax.jit(self._function, static_argnums=self._static, compiler_options=options)
 
 
-def compiled(static: int | tuple[int, ...] = (), quick: bool = False) -> Callable[[Callable[..., Any]], Compiled]:
-    """A decorator: a top-level `jax.jit` with these static arguments, and options under which it compiles soon."""
-    return partial(Compiled, static=static, quick=quick)
+def compiled(
+    static: int | tuple[int, ...] = (), *, quick: bool = False, direct: bool = False
+) -> Callable[[Callable[..., Any]], Compiled]:
+    """A decorator: a top-level `jax.jit` with these static arguments.
+
+    `direct` takes the `direct_emitters`. `quick` takes those too, and optimises nothing.
+    """
+    return partial(Compiled, static=static, quick=quick, direct=direct)
 
 
 @cache
 def direct_emitters() -> dict[str, Any]:
     """Options under which XLA writes LLVM code directly and not through MLIR, or none if it has dropped that way.
 
-    Compiling then takes a third of the time. Most code runs as fast, but a scatter becomes a loop over its indices.
+    Compiling then takes a third of the time. Elementwise code runs as fast, but an activation before a product with
+    a vector runs four times slower, so this is not for a network in plain JAX on much data.
     """
     options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
     try:
