@@ -11,14 +11,14 @@ from bnnppl.program.rows import as_numpy
 if TYPE_CHECKING:
     from xarray import DataTree
 
-_SLASH = "∕"  # stands in for "/", which a DataTree rejects in names
+SLASH = "∕"  # stands in for "/", which a DataTree rejects in names
 
 
 def to_datatree(groups: Mapping[str, Mapping[str, np.ndarray]], attrs: Mapping[str, Any]) -> "DataTree":
     from arviz_base import from_dict  # slow to import
 
     named = {
-        group: {name.replace("/", _SLASH): values for name, values in arrays.items()}
+        group: {name.replace("/", SLASH): values for name, values in arrays.items()}
         for group, arrays in groups.items()
         if arrays
     }
@@ -32,7 +32,7 @@ def read_samples(samples: Any) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
 
     def arrays(dataset: Any) -> dict[str, np.ndarray]:
         return {
-            str(n).replace(_SLASH, "/"): v.transpose("chain", "draw", ...).values for n, v in dataset.data_vars.items()
+            str(n).replace(SLASH, "/"): v.transpose("chain", "draw", ...).values for n, v in dataset.data_vars.items()
         }
 
     stats = arrays(samples.sample_stats) if hasattr(samples, "sample_stats") else {}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from bnnppl.errors import DataError
 from bnnppl.posterior.predictors import Predictor
@@ -28,15 +29,23 @@ class NormalisedDraws(Predictor):
 
 def with_statistics(traced: Traced, predictor: Predictor, x: Inputs | None) -> Predictor:
     """What to predict with, given the fitted rows `x`. Without a batch norm, that is `predictor` itself."""
+    return with_held_statistics(predictor, batch_statistics(traced, predictor, x))
+
+
+def with_held_statistics(predictor: Predictor, statistics: dict[str, np.ndarray]) -> Predictor:
+    return NormalisedDraws((predictor.draws, statistics), replace(predictor, draws=None)) if statistics else predictor
+
+
+def batch_statistics(traced: Traced, predictor: Predictor, x: Inputs | None) -> dict[str, np.ndarray]:
+    """{label: (chain, draw, ...)} on the fitted rows `x`. It is empty without a batch norm."""
     model = traced.model
     if not statistics_in(model.probe):
-        return predictor
+        return {}
     if x is None:
         raise DataError("Batch norm takes its statistics from the fitted rows, but these draws came without them (x).")
     rows = traced.inputs(take(x, reference_rows(model.probe, count(x))))
     flat = predictor.map(model, _statistics, (model.predictive_graph(rows),), rows)
-    statistics = jax.tree.map(lambda leaf: leaf.reshape(*predictor.shape, *leaf.shape[1:]), flat)
-    return NormalisedDraws((predictor.draws, statistics), replace(predictor, draws=None))
+    return jax.tree.map(lambda leaf: leaf.reshape(*predictor.shape, *leaf.shape[1:]), flat)
 
 
 def _statistics(draw: Predictor, model: Model, graph: Graph, x: Inputs) -> Any:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,9 +15,10 @@ from bnnppl.posterior import guides, statistics
 from bnnppl.posterior.diagnosis import Diagnosis, Findings, diagnose_approximation, diagnose_chains
 from bnnppl.posterior.export import read_samples, to_datatree
 from bnnppl.posterior.far import far_inputs
-from bnnppl.posterior.normalised import with_statistics
+from bnnppl.posterior.normalised import batch_statistics, with_held_statistics, with_statistics
 from bnnppl.posterior.prediction import Prediction
 from bnnppl.posterior.predictors import Predictor, SiteDraws
+from bnnppl.posterior.saved import Saved, digest_of
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
 from bnnppl.program.numerics import COMPILE
 from bnnppl.program.observation import is_categorical
@@ -34,7 +36,7 @@ _LOG_LIKELIHOOD_SIZE = 25_000_000  # draws × rows up to which `to_arviz` includ
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """Draws of a function, from `bnnppl.fit` or `Posterior.from_samples`."""
+    """Draws of a function, from `bnnppl.fit`, `bnnppl.load` or `Posterior.from_samples`."""
 
     model: Callable[..., Any]  # as the user gave it
     predictor: Predictor
@@ -55,6 +57,7 @@ class Posterior:
     interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
     resume: Callable[["Posterior", int], "Posterior"] | None = None
     table: "Schema | None" = None  # how a DataFrame becomes inputs; arrays are taken as already encoded
+    saved: Saved | None = None  # only for a fit that was loaded
 
     @classmethod
     def from_samples(
@@ -94,6 +97,8 @@ class Posterior:
             )
         if self.traced is None:
             return dict(self.predictor.draws)
+        if type(self.predictor) is SiteDraws:
+            return {name: self.predictor.draws[name] for name in self.traced.model.sites}
         flat = self.predictor.map(self.traced.model, _latents, ())
         return {name: flat[name].reshape(*self.shape, *site.shape) for name, site in self.traced.model.sites.items()}
 
@@ -122,7 +127,7 @@ class Posterior:
         one = self.traced and self._function_of(index)
 
         def apply(x: Any) -> jax.Array:
-            x = self._inputs(x)
+            x = self.arranged(x)
             x = x if isinstance(x, dict | jax.Array) else np.asarray(x)
             with jax.ensure_compile_time_eval():
                 posterior = self if self.traced else self._on(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), x))
@@ -143,12 +148,12 @@ class Posterior:
 
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution at new inputs."""
-        x = as_inputs(self._inputs(x))
+        x = as_inputs(self.arranged(x))
         posterior = self if self.traced else self._on(x)
         assert posterior.traced is not None
-        if (latents := posterior.traced.model.row_latents) and self.x is not None and not _same(x, self.x):
+        if (latents := posterior.traced.model.row_latents) and self._are_other_rows(x):
             raise ModelError(f"Site {latents[0]!r} has a latent value for each row, so only the fitted rows have one.")
-        return Prediction(posterior.traced, posterior._functions, x)
+        return Prediction(posterior.traced, with_held_statistics(posterior.predictor, posterior.batch_statistics), x)
 
     def extend(self, draws: int) -> "Posterior":
         """The same run with `draws` more draws in each chain, as a new posterior."""
@@ -168,7 +173,7 @@ class Posterior:
 
     def diagnose(self, x: Any = None) -> Diagnosis:
         """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
-        return self._diagnosis if x is None else self._diagnose(as_inputs(self._inputs(x)))
+        return self._diagnosis if x is None else self._diagnose(as_inputs(self.arranged(x)))
 
     def to_arviz(self, log_likelihood: bool | None = None) -> "DataTree":
         """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.
@@ -179,6 +184,8 @@ class Posterior:
         groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": samples, "sample_stats": self.stats}
         if self.x is not None:
             groups["predictions"] = {"function": self.predict(self._near(self.x)).draws}
+        elif self.saved and self.traced and not (samples or self.traced.model.coupling):
+            groups["predictions"] = {"function": self.predict(self.saved.examples).draws}
         if self.y is not None and self.traced is not None:
             name, known = self.traced.model.observed, ~np.isnan(self.y).reshape(len(self.y), -1).all(1)
             groups["observed_data"] = {name: self.y[known]}
@@ -187,8 +194,20 @@ class Posterior:
             ):
                 groups["log_likelihood"] = {name: self.predict(self.x).log_prob_draws(self.y)[..., known]}
         elif log_likelihood:
-            raise DataError("The log-likelihood needs the fitted data. Pass x and y to `from_samples`.")
+            raise DataError(
+                "The log-likelihood needs the fitted data. Pass x and y to `from_samples`, or use "
+                "`predict(x).log_prob_draws(y)`."
+            )
         return to_datatree(groups, {"inference_library": "bnnppl", "method": repr(self.method)})
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one netCDF file for `bnnppl.load` and ArviZ, atomically. It holds no code and none of the fitted rows.
+
+        An earlier fit at `path` is replaced. Any other file there is refused, unless `overwrite` is true.
+        """
+        from bnnppl.storage import save  # it knows every method, and the methods know this class
+
+        save(self, path, overwrite=overwrite)
 
     def summary(self) -> str:
         """What was fitted, how, and anything that the user should know about it."""
@@ -207,26 +226,45 @@ class Posterior:
 
     __repr__ = summary
 
-    def _inputs(self, x: Any) -> Any:
-        """A DataFrame as the fitted one was laid out. Anything else is left as it is."""
-        if self.table is not None and hasattr(x, "columns"):
+    def arranged(self, x: Any) -> Any:
+        """A DataFrame encoded or ordered as the fitted one was. Anything else is left as it is."""
+        if (given := column_names(x)) is None:
+            return x
+        if self.table is not None:
             return self.table.encoding.apply(x)
-        return in_order(x, self.columns)
+        # A file holds such names as dates by their text.
+        fitted = set(self.columns or ())
+        by_text = {str(column): column for column in given if column not in fitted}
+        return in_order(x, self.columns and tuple(by_text.get(c, c) for c in self.columns))
 
     @cached_property
-    def _functions(self) -> Predictor:
-        """Kept, so that the statistics of any batch norms are taken once."""
+    def batch_statistics(self) -> dict[str, np.ndarray]:
+        """{label: (chain, draw, ...)}: each draw's means and variances in any batch norms, over the fitted rows."""
         assert self.traced is not None
-        return with_statistics(self.traced, self.predictor, self.x)
+        return (
+            self._as_saved.batch_statistics if self._as_saved else batch_statistics(self.traced, self.predictor, self.x)
+        )
+
+    @property
+    def _as_saved(self) -> Saved | None:
+        return self.saved if self.saved and self.saved.predictor is self.predictor else None
 
     def _function_of(self, draw: int) -> Predictor:
         assert self.traced is not None
+        if self._as_saved:
+            return with_held_statistics(self.predictor, self.batch_statistics).select(draw)
         alone = jax.tree.map(lambda leaf: leaf[None, None], self.predictor.select(draw).draws)
         return with_statistics(self.traced, replace(self.predictor, draws=alone), self.x).select(0)
 
+    def _are_other_rows(self, x: Inputs) -> bool:
+        """Than the fitted ones, if those are known."""
+        if self.saved is not None:
+            return digest_of(x) != self.saved.inputs_digest
+        return self.x is not None and not all(map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.x)))
+
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return self._diagnose(self.x)
+        return self._as_saved.diagnosis if self._as_saved else self._diagnose(self.x)
 
     def _diagnose(self, x: Inputs | None) -> Diagnosis:
         if not self.is_mcmc:
@@ -280,7 +318,3 @@ def _some_of(draws: Any, most: int = _JUDGED) -> np.ndarray:
         np.linspace(0, leaf.shape[-1] - 1, math.ceil(leaf.shape[-1] / max(stride, 1))).astype(int) for leaf in flat
     ]
     return np.concatenate([leaf[..., pick] for leaf, pick in zip(flat, picks, strict=True)], -1)
-
-
-def _same(a: Inputs, b: Inputs) -> bool:
-    return all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
