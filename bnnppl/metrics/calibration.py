@@ -20,15 +20,19 @@ class Reliability(NamedTuple):
 
 def reliability(probs: ArrayLike, y: ArrayLike, bins: int = 15) -> Reliability:
     """Mean confidence and accuracy of the top class, in the equal-width bins (0, 1/bins], ..., (1 - 1/bins, 1]."""
-    if bins < 1:
-        raise ValueError(f"bins must be at least 1, not {bins}.")
     confidence, correct = top_class(probs, y)
-    index = np.digitize(confidence, np.arange(1, bins) / bins, right=True)
+    index = bin_of(confidence, bins)
     rows = np.bincount(index)
     used = rows > 0
     return Reliability(
         np.bincount(index, confidence)[used] / rows[used], np.bincount(index, correct)[used] / rows[used], rows[used]
     )
+
+
+def bin_of(confidence: np.ndarray, bins: int) -> np.ndarray:
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}.")
+    return np.digitize(confidence, np.arange(1, bins) / bins, right=True)
 
 
 def calibration_error(probs: ArrayLike, y: ArrayLike, bins: int = 15) -> float:
@@ -46,13 +50,18 @@ def coverage(cdf: ArrayLike, levels: ArrayLike = LEVELS, below: ArrayLike | None
     `cdf` is P(Y ≤ y) at each outcome y; NaN entries are left out. For counts pass `below`, P(Y < y), too: the outcome
     is then spread evenly between the two (Czado, Gneiting and Held 2009), so that a true model covers exactly.
     """
+    return coverage_terms(cdf, levels, below).mean(0)
+
+
+def coverage_terms(cdf: ArrayLike, levels: ArrayLike, below: ArrayLike | None) -> np.ndarray:
+    """(outcome, level): how much of each outcome that is not NaN lies inside the interval."""
     high = np.asarray(cdf, dtype=float).ravel()
     low = high if below is None else np.asarray(below, dtype=float).ravel()
     low, high = low[~np.isnan(high), None], high[~np.isnan(high), None]
     half = np.asarray(levels, dtype=float) / 2
     overlap = np.minimum(high, 0.5 + half) - np.maximum(low, 0.5 - half)
     inside = (np.abs(high - 0.5) <= half).astype(float)
-    return np.divide(overlap.clip(0), high - low, out=inside, where=high > low).mean(0)
+    return np.divide(overlap.clip(0), high - low, out=inside, where=high > low)
 
 
 def coverage_error(cdf: ArrayLike, below: ArrayLike | None = None) -> float:
