@@ -1,7 +1,9 @@
 """The predictive distribution at some inputs: a mixture with one component per draw."""
 
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -11,21 +13,28 @@ from scipy import special
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.posterior import statistics
+from bnnppl.posterior.forward import Forward
 from bnnppl.posterior.mixture import Mixture
 from bnnppl.posterior.predictors import Predictor
-from bnnppl.program import Model, Traced
-from bnnppl.program.graph import Graph, X
+from bnnppl.program import Traced
+from bnnppl.program.graph import X
 from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.rows import Inputs, as_targets, count, pad, padded_count, position, take
 from bnnppl.program.scaling import Affine
 
 # Rows are taken in chunks, so that neither all draws' outputs nor one draw's activations exceed this many numbers.
 _CHUNK_SIZE = 2**23
-_KEPT_CHUNKS = 8  # up to this many are kept rather than computed again for each statistic
+# Outputs that stay in the cache are faster, as long as the rows repay the work that is done once for each draw.
+_CACHED_SIZE, _ENOUGH_ROWS = 2**21, 1024
+_KEPT_SIZE = 2**26  # up to this many outputs are kept rather than computed again for each statistic
+_MOST_THREADS = 8  # each holds a chunk
 
 
 class Prediction:
     """Everything is computed when first asked for, in chunks of rows, and comes as NumPy arrays in the target's units.
+
+    Outputs too many to keep go through the network again for each statistic. But `interval` brings `mean` and the
+    standard deviations with it, so ask for it first.
 
     Below, `(row, ...)` is the shape of the targets, with a last axis of classes for a Categorical.
     """
@@ -36,10 +45,10 @@ class Prediction:
         self._x, self._rows = jax.tree.map(np.array, x), count(x)  # a copy: the caller may reuse its array
         self._draws = math.prod(predictor.shape)
         self._units = traced.scaling.target or Affine()
-        self._kept: dict[int, Any] = {}
+        self._kept: dict[int, Mixture] = {}
         self._chunk = self._rows if self._model.coupling else self._chunk_rows()
-        self._graph = self._model.predictive_graph(self._inputs(0))
-        self._kind = self._graph.outputs["distribution"]
+        self._forward = Forward.fastest(self._model, predictor, self._inputs(0), self._rows)
+        self._kind = self._forward.graph.outputs["distribution"]
 
     @property
     def is_classification(self) -> bool:
@@ -82,10 +91,15 @@ class Prediction:
             raise ModelError("Classes have no interval. Use `probs`, or `noise=False` for that of the probabilities.")
         levels = np.array([1 - level, 1 + level]) / 2
 
-        def quantiles(mixture: Mixture, _: int) -> np.ndarray:
-            return mixture.quantiles(levels) if noise else np.quantile(mixture.each(statistics.mean), levels, axis=0)
+        def with_moments(mixture: Mixture, _: int) -> tuple[np.ndarray, np.ndarray]:
+            moments = mixture.moments()
+            return mixture.quantiles(levels, moments), moments
 
-        low, high = self._restored(self._gather(quantiles, axis=1))
+        if noise:
+            bounds, self._moments = self._gather(with_moments, axis=1)
+        else:
+            bounds = self._gather(lambda mixture, _: np.quantile(mixture.each(statistics.mean), levels, 0), axis=1)
+        low, high = self._restored(bounds)
         return low, high
 
     def covariance(self) -> np.ndarray:
@@ -97,11 +111,8 @@ class Prediction:
     @cached_property
     def sites(self) -> dict[str, np.ndarray]:
         """{name: (chain, draw, ...)}: the model's `deterministic` sites on these rows, on the model's own scale."""
-        starts = range(0, self._rows, self._chunk)
-        chunks = [self._predictor.map(self._model, _run, (self._graph, "sites"), self._inputs(i)) for i in starts]
-        other = (
-            self._graph if self._model.coupling else self._model.predictive_graph(pad(self._inputs(0), self._chunk + 1))
-        )
+        chunks = [self._forward.sites(self._predictor, self._inputs(i)) for i in range(0, self._rows, self._chunk)]
+        other = self._model.predictive_graph(pad(self._inputs(0), self._chunk + (not self._model.coupling)))
         found = {}
         for name, values in chunks[0].items():
             changed = np.flatnonzero(np.subtract(values.shape[1:], other.outputs["sites"][name].aval.shape)) + 1
@@ -123,7 +134,7 @@ class Prediction:
     def probs(self) -> np.ndarray:
         """(row, class): the mean class probabilities, also for a Bernoulli."""
         self._require_classes("probs")
-        return self._gather(lambda mixture, _: mixture.average(statistics.class_probabilities))
+        return self._class_averages[0]
 
     @cached_property
     def entropy(self) -> np.ndarray:
@@ -134,16 +145,15 @@ class Prediction:
     def mutual_information(self) -> np.ndarray:
         """(row,): the part of `entropy` that comes from doubt about the function."""
         self._require_classes("mutual_information")
-        expected = self._gather(lambda mixture, _: mixture.average(statistics.entropy))
-        return np.maximum(self.entropy - expected, 0)
+        return np.maximum(self.entropy - self._class_averages[1], 0)
 
     def log_prob(self, y: Any) -> np.ndarray:
         """(row,): the log of the mean density over draws. NaN targets are left out; a row with no other gives NaN."""
-        return self._log_density(y, lambda terms: special.logsumexp(terms, 0) - math.log(self._draws))
+        return self._log_density(y, Mixture.log_average)
 
     def log_prob_draws(self, y: Any) -> np.ndarray:
         """(chain, draw, row): the log density under each draw."""
-        return self._log_density(y, lambda terms: terms).reshape(*self._predictor.shape, self._rows)
+        return self._log_density(y, Mixture.each).reshape(*self._predictor.shape, self._rows)
 
     def cdf(self, y: Any) -> np.ndarray:
         """(row, ...): the probability that a new observation is at most `y`."""
@@ -153,18 +163,25 @@ class Prediction:
 
     def sample(self, seed: int = 0) -> np.ndarray:
         """(chain, draw, row, ...): one new observation from each draw."""
-        rng = np.random.default_rng(seed)
-        found = self._gather(lambda mixture, _: mixture.sample(rng), axis=1)
+        found = self._gather(lambda mixture, start: mixture.sample(np.random.default_rng([seed, start])), axis=1)
         return self._restored(found.reshape(*self._predictor.shape, *found.shape[1:]))
 
     def __repr__(self) -> str:
         return f"<Prediction of {self._rows} rows from {self._draws} draws>"
 
+    @cached_property
+    def _outputs(self) -> int:
+        """About how many numbers all the draws give for one row."""
+        probe = self._model.probe
+        return (
+            self._draws * sum(leaf.aval.size for leaf in jax.tree.leaves(probe.outputs["distribution"])) // probe.rows
+        )
+
     def _chunk_rows(self) -> int:
         probe = self._model.probe
-        outputs = sum(leaf.aval.size for leaf in jax.tree.leaves(probe.outputs["distribution"])) * self._draws
         activations = max((var.aval.size for var in probe.consumers if X in probe.sources(var)), default=1)
-        most = max(16, _CHUNK_SIZE * probe.rows // max(outputs, activations))
+        widest = max(self._outputs, activations // probe.rows, 1)
+        most = max(16, min(_CHUNK_SIZE // widest, max(_CACHED_SIZE // widest, _ENOUGH_ROWS)))
         return padded_count(-(-self._rows // -(-self._rows // most)))
 
     def _rows_of(self, data: Any, start: int) -> Any:
@@ -184,31 +201,34 @@ class Prediction:
                 raise DataError(f"y holds {given[wrong][0]:g} at {position(wrong)}; the labels are 0 to {classes - 1}.")
         return self._traced.targets(given.reshape(wanted).astype(float)).reshape(self._rows, *self._model.site_shape)
 
-    def _mixtures(self) -> Iterator[tuple[Mixture, int]]:
-        """Each chunk, and its first row."""
-        for start in range(0, self._rows, self._chunk):
-            components = self._kept.get(start)
-            if components is None:
-                components = self._predictor.map(self._model, _run, (self._graph, "distribution"), self._inputs(start))
-            if self._rows <= _KEPT_CHUNKS * self._chunk:
-                self._kept[start] = components
-            yield Mixture(components, (self._chunk, *self._model.site_shape), self._model.numerics), start
+    def _mixture(self, start: int) -> Mixture:
+        """Of the chunk from this row on."""
+        if start in self._kept:
+            return self._kept[start]
+        components = self._forward.distributions(self._predictor, self._inputs(start))
+        mixture = Mixture(components, (self._chunk, *self._model.site_shape), self._model.numerics)
+        if self._rows * self._outputs <= _KEPT_SIZE:
+            self._kept[start] = mixture
+        return mixture
 
-    def _gather(
-        self, statistic: Callable[[Mixture, int], np.ndarray], axis: int = 0, per_row: bool = False
-    ) -> np.ndarray:
-        """Join a statistic of each chunk along its axis of rows, and give each row a target's shape."""
-        whole = None
-        for mixture, start in self._mixtures():
-            part = statistic(mixture, start)
-            if whole is None:
-                whole = np.empty((*part.shape[:axis], self._rows, *part.shape[axis + 1 :]), part.dtype)
-            whole.swapaxes(0, axis)[start : start + self._chunk] = part.swapaxes(0, axis)[: self._rows - start]
-        assert whole is not None
-        if per_row:
-            return whole
-        classes = whole.shape[axis + 1 + len(self._model.site_shape) :]
-        return whole.reshape(*whole.shape[: axis + 1], *self._model.target_shape, *classes)
+    def _gather(self, statistic: Callable[[Mixture, int], Any], axis: int = 0, per_row: bool = False) -> Any:
+        """Join each chunk's statistic, a pytree, along its axis of rows, and give each row a target's shape."""
+
+        def fill(start: int, parts: Any) -> None:
+            for whole, part in zip(jax.tree.leaves(wholes), jax.tree.leaves(parts), strict=True):
+                whole.swapaxes(0, axis)[start : start + self._chunk] = part.swapaxes(0, axis)[: self._rows - start]
+
+        def shaped(whole: np.ndarray) -> np.ndarray:
+            classes = whole.shape[axis + 1 + len(self._model.site_shape) :]
+            return whole.reshape(*whole.shape[: axis + 1], *self._model.target_shape, *classes)
+
+        first = statistic(self._mixture(0), 0)  # on this thread, since it may trace the model
+        wholes = jax.tree.map(lambda a: np.empty((*a.shape[:axis], self._rows, *a.shape[axis + 1 :]), a.dtype), first)
+        fill(0, first)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            starts = range(self._chunk, self._rows, self._chunk)
+            list(pool.map(lambda start: fill(start, statistic(self._mixture(start), start)), starts))
+        return wholes if per_row else jax.tree.map(shaped, wholes)
 
     def _per_draw(self, statistic: Callable[..., jax.Array]) -> np.ndarray:
         found = self._gather(lambda mixture, _: mixture.each(statistic), axis=1)
@@ -217,6 +237,11 @@ class Prediction:
     @cached_property
     def _moments(self) -> np.ndarray:
         return self._gather(lambda mixture, _: mixture.moments(), axis=1)
+
+    @cached_property
+    def _class_averages(self) -> list[np.ndarray]:
+        wanted = statistics.class_probabilities, statistics.entropy
+        return self._gather(lambda mixture, _: [mixture.average(statistic) for statistic in wanted])
 
     def _restored(self, values: np.ndarray) -> np.ndarray:
         if self._traced.scaling.target is None:
@@ -228,11 +253,11 @@ class Prediction:
             return values
         return np.reshape(self._units.scale, self._model.target_shape) * values
 
-    def _log_density(self, y: Any, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _log_density(self, y: Any, over_draws: Callable[..., np.ndarray]) -> np.ndarray:
         targets = self._targets(y)
 
         def of_chunk(mixture: Mixture, start: int) -> np.ndarray:
-            return np.atleast_2d(reduce(mixture.each(statistics.log_density, self._rows_of(targets, start))))
+            return np.atleast_2d(over_draws(mixture, statistics.log_density, self._rows_of(targets, start)))
 
         found = self._gather(of_chunk, axis=1, per_row=True)
         known = ~np.isnan(targets).reshape(self._rows, -1)
@@ -245,7 +270,3 @@ class Prediction:
             raise ModelError(
                 f"`{name}` needs a Bernoulli or Categorical likelihood, not a {type(self._kind).__name__}."
             )
-
-
-def _run(draw: Predictor, model: Model, graph: Graph, output: str, x: Inputs) -> Any:
-    return draw.run(model, graph, x, output)

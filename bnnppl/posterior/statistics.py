@@ -18,7 +18,7 @@ def mean(distribution: Any, shape: Shape) -> jax.Array:
         return class_probabilities(distribution, shape)
     if isinstance(distribution, dist.StudentT | dist.Cauchy):
         return jnp.broadcast_to(distribution.loc, shape)
-    return _moment(distribution, shape, "mean", jnp.mean)
+    return _moment(distribution, shape, "mean")
 
 
 def variance(distribution: Any, shape: Shape) -> jax.Array:
@@ -26,7 +26,7 @@ def variance(distribution: Any, shape: Shape) -> jax.Array:
     if is_categorical(distribution):
         probs = class_probabilities(distribution, shape)
         return probs * (1 - probs)
-    spread = _moment(distribution, shape, "variance", jnp.var)
+    spread = _moment(distribution, shape, "variance")
     return (
         jnp.where(jnp.isnan(spread), jnp.inf, spread)
         if isinstance(distribution, dist.StudentT | dist.Cauchy)
@@ -67,13 +67,31 @@ def cdf(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
     return jnp.where(inside, distribution.cdf(jnp.where(inside, value, feasible)), value > feasible)
 
 
+def coarse_cdf(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
+    """`cdf` to the rounding of 1, so without the digits of a far lower tail. A Normal's is then three times as fast."""
+    if type(distribution) is dist.Normal:
+        return (1 + jax.lax.erf((y - distribution.loc) / (distribution.scale * 2**0.5))) / 2
+    return cdf(distribution, shape, y)
+
+
 def sample(distribution: Any, shape: Shape, key: jax.Array) -> jax.Array:
     return distribution.expand(shape[: len(shape) - distribution.event_dim]).sample(key)
 
 
-def _moment(distribution: Any, shape: Shape, name: str, estimate: Any) -> jax.Array:
+def _moment(distribution: Any, shape: Shape, name: str) -> jax.Array:
     try:
         return jnp.broadcast_to(getattr(distribution, name), shape).astype(float)
     except NotImplementedError:
-        draws = sample(distribution, (_MOMENT_SAMPLES, *shape), jax.random.key(0))
-        return estimate(draws.astype(float), 0)
+        return _simulated_moments(distribution, shape)[name]
+
+
+def _simulated_moments(distribution: Any, shape: Shape) -> dict[str, jax.Array]:
+    """By Welford's updates: all the samples at once would take many times the memory of a chunk."""
+
+    def add(seen: jax.Array, moments: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        mean, squares = moments
+        gap = sample(distribution, shape, jax.random.fold_in(jax.random.key(0), seen)).astype(float) - mean
+        return mean + gap / (seen + 1), squares + gap**2 * seen / (seen + 1)
+
+    mean, squares = jax.lax.fori_loop(0, _MOMENT_SAMPLES, add, (jnp.zeros(shape), jnp.zeros(shape)))
+    return {"mean": mean, "variance": squares / _MOMENT_SAMPLES}

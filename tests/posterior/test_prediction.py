@@ -109,7 +109,7 @@ def test_classification(binary):
 
 def test_chunks_of_rows_and_draws_change_nothing(monkeypatch):
     monkeypatch.setattr(prediction_module, "_CHUNK_SIZE", 100)
-    monkeypatch.setattr(prediction_module, "_KEPT_CHUNKS", 1)
+    monkeypatch.setattr(prediction_module, "_KEPT_SIZE", 1)
     monkeypatch.setattr(predictors, "_CHUNK_BYTES", 900)
     p, (_, each, y) = given(heteroscedastic).predict(X), CASES["normal"]
     assert p._chunk == 16
