@@ -1,47 +1,53 @@
 """`bnnppl compare`."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TextIO
 
 import bnnppl as bp
-from bnnppl.cli import data, model_file
-from bnnppl.cli.output import UsageError, check_output, say
-
-if TYPE_CHECKING:
-    from bnnppl.methods import Method
+from bnnppl.cli import data, model_file, options
+from bnnppl.cli.output import check_output, print_json, say
 
 SUMMARY = "Fit one model by a reference sampler and by approximations, and show the gap."
 
 
 def configure(parser: ArgumentParser) -> None:
-    data.add_arguments(parser)
-    model_file.add_arguments(parser)
+    data.add_arguments(parser, has_default=True)
+    model_file.add_arguments(parser, "a small MLP")
     add = parser.add_argument_group("the comparison").add_argument
     add("--methods", metavar="A,B", help="the methods to compare, such as sghmc,mean-field")
     add("--reference", metavar="NAME", help="the method that stands for the true posterior (default: nuts)")
-    add("--budget", metavar="SECONDS", type=_from(0, float), help="the time in which the reference may be extended")
-    add("--repeats", metavar="N", type=_from(1, int), default=1, help="fits of each method (default: 1)")
-    add("--seed", metavar="N", type=_from(0, int), default=0, help="sets the held-out rows and the fits (default: 0)")
+    add(
+        "--budget",
+        metavar="SECONDS",
+        type=options.number_from(0, float),
+        help="the time in which the reference may be extended",
+    )
+    add("--repeats", metavar="N", type=options.number_from(1, int), default=1, help="fits of each method (default: 1)")
+    add(
+        "--seed",
+        metavar="N",
+        type=options.number_from(0, int),
+        default=0,
+        help="sets held-out rows and fits (default: 0)",
+    )
     add("--out", metavar="FILE.html", type=Path, help="also write the report, with plots, as one HTML page")
 
 
-def run(arguments: Namespace) -> int:
+def run(arguments: Namespace, out: TextIO) -> int:
     if arguments.out:
         check_output(arguments.out, [arguments.data, arguments.model and arguments.model.path])
     dataset = data.load(arguments)
 
     from rich.console import Console
 
-    from bnnppl.cli import defaults
+    from bnnppl.cli import baseline
 
-    model = arguments.model.load() if arguments.model else defaults.model(dataset)
-    if arguments.standardize and not getattr(model, "standardize", False):
-        model = bp.standardized(model)
-    methods = None if arguments.methods is None else [_method(name) for name in arguments.methods.split(",")]
-    reference = defaults.reference(dataset)
-    if arguments.reference is not None and (named := _method(arguments.reference)).name != reference.name:
+    if (model := model_file.load(arguments)) is None:
+        model = baseline.model(dataset)
+    methods = None if arguments.methods is None else [options.method(name) for name in arguments.methods.split(",")]
+    reference = baseline.reference(dataset)
+    if arguments.reference is not None and (named := options.method(arguments.reference)).name != reference.name:
         reference = named
 
     comparison = bp.compare(
@@ -57,26 +63,12 @@ def run(arguments: Namespace) -> int:
         class_names=dataset.target.classes,
         **({} if arguments.budget is None else {"budget": arguments.budget}),
     ).for_command_line()
-    Console().print(comparison)
+    if arguments.json:
+        verdict = {"converged": comparison.converged, "verdict": comparison.verdict}
+        print_json({**data.record(dataset), **verdict, "methods": comparison.table.to_dict("index")}, out)
+    else:
+        Console(file=out).print(comparison)
     if arguments.out:
         comparison.to_html(arguments.out)
         say(f"Wrote {arguments.out}")
     return 0
-
-
-def _method(name: str) -> "Method":
-    from bnnppl.methods import resolve
-
-    try:
-        return resolve(name)
-    except ValueError as error:
-        raise UsageError(str(error)) from error
-
-
-def _from(least: int, kind: type) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) < 2**31:
-            raise ArgumentTypeError(f"expected a number from {least} to {2**31 - 1}, not {text!r}")
-        return value
-
-    return number

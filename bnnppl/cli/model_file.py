@@ -3,7 +3,7 @@
 import re
 import sys
 import traceback
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import bnnppl as bp
 from bnnppl.errors import ModelError
 
 # Not the file's own name, which may be that of a library.
@@ -60,12 +61,20 @@ class ModelFile(NamedTuple):
         return module
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser, default: str) -> None:
     add = parser.add_argument_group("the model").add_argument
     add(
         "--model",
         type=ModelFile.parse,
         metavar="FILE.py[:NAME]",
-        help="a program (x, y=None), called `model` unless NAME is given (default: a small MLP)",
+        help=f"a program (x, y=None), called `model` unless NAME is given (default: {default})",
     )
     add("--standardize", action="store_true", help="give that program standardised inputs and real-valued targets")
+
+
+def load(arguments: Namespace) -> Callable[..., Any] | None:
+    """The user's program, if there is one."""
+    if arguments.model is None:
+        return None
+    model = arguments.model.load()
+    return bp.standardized(model) if arguments.standardize and not getattr(model, "standardize", False) else model

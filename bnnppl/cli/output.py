@@ -1,10 +1,16 @@
 """Where a command's words and files go."""
 
+import json
+import math
 import os
+import secrets
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 
 class UsageError(Exception):
@@ -12,8 +18,31 @@ class UsageError(Exception):
 
 
 def say(text: str) -> None:
-    """One line on standard error. Control characters, which a terminal would obey, become spaces."""
-    print("".join(character if character.isprintable() else " " for character in text), file=sys.stderr)
+    """One line on standard error."""
+    print(printable(text), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Control characters, which a terminal would obey, become spaces."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_json(record: Mapping[str, Any], out: TextIO) -> None:
+    print(as_json(record), file=out)
+
+
+def as_json(record: Mapping[str, Any]) -> str:
+    """JSON has no NaN or infinity, so they are null."""
+
+    def valid(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: valid(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(valid, value))
+        value = value.item() if hasattr(value, "item") else value
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(valid(record))
 
 
 def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
@@ -32,3 +61,24 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
         tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except OSError as error:
         raise UsageError(f"--out {path} cannot be written in its folder: {error.strerror}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is complete."""
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
+        with path.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        return
+    target = path.resolve()
+    draft = target.with_name(f".bnnppl-{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,16 @@ def test_a_users_model_is_compared_end_to_end(capsys):
     page = Path("report.html").read_text(encoding="utf-8")
     assert "mean-field" in page
     assert "<b>Rome" not in page
+
+
+def test_a_comparison_as_json(monkeypatch, capsys):
+    table = pd.DataFrame({"w2": [np.nan, 0.5], "status": ["converged", None]}, ["nuts", "floor"])
+    comparison = SimpleNamespace(converged=True, verdict="a tie", table=table)
+    monkeypatch.setattr(bp, "compare", lambda *_, **__: SimpleNamespace(for_command_line=lambda: comparison))
+    assert main([*FLATS, "--json"]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert (record["rows"], record["verdict"]) == (100, "a tie")
+    assert record["methods"] == {"nuts": {"w2": None, "status": "converged"}, "floor": {"w2": 0.5, "status": None}}
 
 
 def test_options_and_the_table_reach_the_comparison(calls, flats):

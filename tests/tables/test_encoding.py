@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -123,3 +124,48 @@ def test_rows_with_no_target_are_left_out_and_inputs_owe_nothing_to_the_targets(
     assert "Left out line 0: no target." in dataset.describe()
     reversed_targets = frame.assign(Price=[np.nan, *range(15, 0, -1)])
     np.testing.assert_array_equal(prepare(Table(reversed_targets), "price").x, dataset.x)
+
+
+DAYS = ["2024-02-13", "2024-02-01", None]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pd.array([5, 1, None], "Int64"), [5, 1, 3]),
+        (pd.array([True, False, None], "boolean"), [1, 0, 0.5]),
+        (np.array([True, False, None]), [1, 0, 0.5]),
+        (np.array([Decimal(5), Decimal(1), None]), [5, 1, 3]),
+        (np.array([5, 1.0, pd.NA]), [5, 1, 3]),
+        (["5.5", "1.5", "?"], [5.5, 1.5, 3.5]),
+        (pd.to_timedelta(["5s", "1s", None]), [5, 1, 3]),
+        (DAYS, [12, 0, 6]),
+        (["13/02/2024", "01/02/2024", None], [12, 0, 6]),
+        (pd.to_datetime(DAYS).date, [12, 0, 6]),
+        (pd.to_datetime(DAYS).tz_localize("Asia/Tokyo"), [12, 0, 6]),
+        (pd.to_datetime(DAYS).to_period("D"), [12, 0, 6]),
+    ],
+)
+def test_dataframes_from_python_whole_and_a_row_at_a_time(values, expected):
+    frame = pd.DataFrame({0: values})
+    fitted = Encoding.fit(frame)
+    assert fitted.apply(frame).T.tolist() == [expected, [0, 0, 1]]
+    assert [fitted.apply(frame[row : row + 1])[0, 0] for row in range(3)] == expected
+
+
+@pytest.mark.parametrize("values", [pd.Categorical([10, 20, 30] * 2), ["10", "20", "30"] * 2])
+def test_codes_that_were_made_categories_or_text_stay_so(values):
+    assert Encoding.fit(pd.DataFrame({"shop": values})).names == ["shop = 10", "shop = 20", "shop = 30"]
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (pd.DataFrame([[1, 2], [3, 4]], columns=[1, "1"]), "More than one column is called '1'"),
+        (pd.DataFrame({"day": ["01/02/2024", "03/02/2024"]}), "may be 2024-02-01 or 2024-01-02. Convert the column"),
+        (pd.DataFrame({"size": [1, np.inf]}), "Row 1, column 'size': 'inf' is not a finite number"),
+    ],
+)
+def test_doubtful_dataframes_are_refused(frame, cause):
+    with pytest.raises(DataError, match=cause):
+        Encoding.fit(frame)

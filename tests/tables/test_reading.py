@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnnppl import DataError
-from bnnppl.tables import ReadOptions, limits, read_table
+from bnnppl.tables import ReadOptions, layout, limits, read_table
 
 HEADER = "day,city,size,price"
 ROWS = [f"2024-01-{10 + i},{('Zürich', 'New York')[i % 2]},{20 + i}.5,{1000 + 7 * i}" for i in range(12)]
@@ -202,3 +202,18 @@ def test_limits_apply_to_what_is_inside_the_gzip(read, monkeypatch, limit):
     assert len(packed) < 1000
     with pytest.raises(DataError, match=f"limit of 1,000 {limit}"):
         read(packed, "a.csv.gz")
+
+
+def test_a_stand_in_that_several_columns_show_is_taken_as_missing(read):
+    text = "a,b,c\n1,5,900\n2,6,300\n3,7,600\n-200,-200,-200\n"
+    table = read(text)
+    assert table.frame.iloc[-1].isna().all()
+    assert "Took -200 to mark a missing value" in table.notes[0]
+    with pytest.raises(DataError, match="--missing=-200"):
+        read(text.replace("900", "-900"))
+
+
+def test_a_long_file_is_stored_in_blocks_without_loss(read, monkeypatch):
+    monkeypatch.setattr(layout, "_BLOCK", 1)
+    frame = read("\n".join([HEADER, *ROWS * 200, "Total,,1,2"])).frame
+    assert frame.to_dict("list") == {name: values * 200 for name, values in EXPECTED.items()}

@@ -1,4 +1,4 @@
-"""What the commands use when they are not told: the network, and the reference that methods are compared with."""
+"""What `compare` uses when it is not told: a network small enough for the reference to converge, and that reference."""
 
 import bnnppl as bp
 from bnnppl.methods import Method

@@ -1,0 +1,77 @@
+"""`bnnppl fit`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import bnnppl as bp
+from bnnppl.cli import data, diagnose, model_file, options
+from bnnppl.cli.output import UsageError, check_output, print_json, say
+
+if TYPE_CHECKING:
+    from bnnppl.tables import Dataset
+
+SUMMARY = "Fit a Bayesian neural network to a table, and save the fit."
+
+
+def configure(parser: ArgumentParser) -> None:
+    data.add_arguments(parser)
+    model_file.add_arguments(parser, "a network that suits the table")
+    add = parser.add_argument_group("the fit").add_argument
+    add("--method", metavar="NAME", help="such as nuts or mean-field (default: chosen by the table's size)")
+    add("--seed", metavar="N", type=options.number_from(0, int), default=0, help="default: 0")
+    add("--out", metavar="FILE.nc", type=Path, required=True, help="where to save the fit")
+
+
+def run(arguments: Namespace, out: TextIO) -> int:
+    path = arguments.out
+    check_output(path, [arguments.data, arguments.model and arguments.model.path])
+    dataset = data.load(arguments)
+
+    from bnnppl import defaults
+    from bnnppl.storage import check_destination
+
+    check_destination(path, overwrite=False)
+    method = None if arguments.method is None else options.method(arguments.method)
+    x, y, classes = dataset.x, dataset.y, dataset.target.classes
+    if (model := model_file.load(arguments)) is None:
+        model = defaults.network(x, y, len(classes) if classes else None)
+    else:
+        _check_task(model, dataset)
+    method = method or defaults.method(model, x)
+    posterior = replace(bp.fit(model, x, y, method, seed=arguments.seed), table=dataset.schema)
+    if posterior.interrupted and path.exists():
+        say(f"bnnppl: interrupted, so {path} is left as it was")
+        return 130
+    posterior.save(path)
+    say(f"Wrote {path}")
+
+    diagnosis = posterior.diagnose()
+    chains, draws = posterior.shape
+    if arguments.json:
+        fitted = {"method": method.name, "chains": chains, "draws": draws, "seconds": posterior.seconds}
+        record = {"out": str(path), **data.record(dataset), **fitted, "seed": arguments.seed}
+        print_json(record | diagnose.record(diagnosis), out)
+    else:
+        print(f"Fitted by {method.name} in {posterior.seconds:.1f} s: {chains} × {draws} draws.", file=out)
+        diagnose.show(diagnosis, out)
+    return 130 if posterior.interrupted else 0
+
+
+def _check_task(model: Callable[..., Any], dataset: "Dataset") -> None:
+    """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
+    from bnnppl.program import Numerics, trace_model
+    from bnnppl.program.observation import is_bernoulli, is_categorical
+    from bnnppl.tables.text import listed
+
+    classes = dataset.target.classes or ()
+    if classes == tuple(map(str, range(len(classes)))):
+        return
+    likelihood = trace_model(model, dataset.x, dataset.y, Numerics()).model.probe.outputs["distribution"]
+    if not (is_bernoulli(likelihood) or is_categorical(likelihood)):
+        raise UsageError(
+            f"The target was taken as the classes {listed(classes)}, but the model's likelihood is a "
+            f"{type(likelihood).__name__}. Pass --task regression, or use a Bernoulli or a Categorical."
+        )

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from bnnppl.cli.output import UsageError
+
+if TYPE_CHECKING:
+    from bnnppl.methods import Method
+
+
+def method(name: str) -> "Method":
+    from bnnppl.methods import resolve
+
+    try:
+        return resolve(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
+def number_from(least: int, kind: type) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) < 2**31:
+            raise ArgumentTypeError(f"expected a number from {least} to {2**31 - 1}, not {text!r}")
+        return value
+
+    return number
