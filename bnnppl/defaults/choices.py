@@ -1,4 +1,4 @@
-"""What suits a table of a given size."""
+"""What suits a table of a given size: sampling where the gradient on all rows is cheap, and an ensemble beyond."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +8,37 @@ import numpy as np
 from bnnppl import nn, priors
 from bnnppl.methods import Method
 from bnnppl.methods.mcmc import MCLMC
+from bnnppl.methods.trained import DeepEnsemble
+
+_SAMPLED_WIDTH, _TRAINED_WIDTH = 16, 64
+_ALWAYS_SAMPLED = 5_000  # rows; with fewer, doubt about the weights matters too much to leave to an ensemble
+_MOST_WORK = 1.5e7  # of a gradient that is sampled with
+_BUDGET = 1.5e8  # the work of a gradient, times the draws of a chain
+_DRAWS = (100, 200)
 
 
 def network(x: np.ndarray, y: np.ndarray, classes: int | None) -> nn.MLP:
-    """Two hidden layers whose scales are learned. `classes` is their number, or None for regression."""
-    scales = [priors.ARD(), priors.LearnedScale(), priors.LearnedScale(per_unit=True)]
-    if classes is None:
-        return nn.mlp((16, 16), "silu", scales, "heteroscedastic")
-    if classes == 2:
-        return nn.mlp((16, 16), "silu", scales, "bernoulli")
-    return nn.mlp((16, 16), "silu", scales, "categorical", classes=classes)
+    """The network for these inputs. `classes` is their number, or None for regression with input-dependent noise."""
+    likelihood = {None: "heteroscedastic", 2: "bernoulli"}.get(classes, "categorical")
+    classes = classes if likelihood == "categorical" else None
+    if _is_large(x):
+        return nn.mlp((_TRAINED_WIDTH,) * 2, "relu", priors.Normal(2.0), likelihood, classes=classes)
+    scales = [priors.ARD(2.0), priors.LearnedScale(2.0), priors.LearnedScale(2.0, per_unit=True)]
+    return nn.mlp((_SAMPLED_WIDTH,) * 2, "silu", scales, likelihood, classes=classes)
 
 
 def method(model: Callable[..., Any], x: np.ndarray) -> Method:
-    return MCLMC(warmup=75, draws=250, max_steps=64, energy_error=3e-3)
+    """The method for these inputs."""
+    if _is_large(x):
+        return DeepEnsemble(members=6, batch_size=256)
+    draws = int(np.clip(_BUDGET / _work(x), *_DRAWS))
+    return MCLMC(warmup=draws // 2, draws=draws, max_steps=64, energy_error=2e-3)
+
+
+def _is_large(x: np.ndarray) -> bool:
+    return len(x) > _ALWAYS_SAMPLED and _work(x) > _MOST_WORK
+
+
+def _work(x: np.ndarray) -> int:
+    """The multiplications in a pass of the sampled network over the rows, counting activations as 300 a row."""
+    return len(x) * (_SAMPLED_WIDTH * (x[0].size + _SAMPLED_WIDTH) + 300)

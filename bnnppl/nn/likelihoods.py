@@ -11,9 +11,6 @@ import numpyro.distributions as dist
 
 from bnnppl.errors import DataError
 
-# Keeps the density finite where the network fits a row exactly. Targets are of unit scale.
-SMALLEST_NOISE = 1e-3
-
 
 class Noise(NamedTuple):
     scale: float  # of its prior
@@ -26,7 +23,9 @@ def _normal(output: jax.Array, noise: Noise) -> dist.Distribution:
 
 def _heteroscedastic(output: jax.Array, noise: Noise) -> dist.Distribution:
     mean, raw_noise = jnp.split(output, 2, axis=-1)
-    return dist.Normal(_per_target(mean), noise.least + noise.scale * jax.nn.softplus(_per_target(raw_noise)))
+    # Squareplus falls off as 1/|x|. Under softplus's exponential fall, the noise collapses on rows that repeat.
+    shape = jax.nn.squareplus(_per_target(raw_noise))
+    return dist.Normal(_per_target(mean), noise.least + _sample_noise(mean, noise.scale) * shape)
 
 
 def _student_t(output: jax.Array, noise: Noise) -> dist.Distribution:
@@ -54,34 +53,6 @@ LIKELIHOODS: dict[str, Callable[[jax.Array, Noise], dist.Distribution]] = {
     "categorical": lambda output, _: dist.Categorical(logits=output),
     "poisson": lambda output, _: dist.Poisson(jnp.exp(_per_target(output))),
 }
-
-
-def least_noise(y: np.ndarray, standardize: bool) -> float:
-    """Half the step in which the targets were recorded, in the units that the network sees.
-
-    Narrower noise could pile density on the recorded values, without bound where rows repeat. At half a step, the
-    density summed over all steps is within 1.5% of the probability that it stands for.
-    """
-    least = SMALLEST_NOISE
-    for column in y.reshape(len(y), -1).T if y.dtype.kind in "biuf" else ():
-        known = column[np.isfinite(column)].astype(float)
-        least = max(least, _resolution(known) / 2 / (known.std() or 1 if standardize and known.size else 1))
-    # Rounded, so that the folds of one table share compiled code.
-    return least if least == SMALLEST_NOISE else float(2 ** (np.ceil(4 * np.log2(least)) / 4))
-
-
-def _resolution(values: np.ndarray) -> float:
-    """The step of a grid that holds nearly all the values, or 0. A few may lie off it, as filled-in means do."""
-    distinct, counts = np.unique(values, return_counts=True)
-    repeated = distinct[counts > 1]
-    if len(repeated) < 2:
-        return 0.0
-    gaps = np.sort(np.diff(repeated))
-    for step in (*gaps[[len(gaps) // 2, 0]], 1.0):
-        steps = (values - distinct[counts.argmax()]) / step
-        if np.mean(np.abs(steps - np.rint(steps)) < 0.01) >= 0.9:
-            return float(step)
-    return 0.0
 
 
 def count_classes(y: np.ndarray, classes: int | None) -> int:

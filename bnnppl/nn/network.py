@@ -14,7 +14,8 @@ import numpyro
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.nn.layers import ACTIVATIONS, Activation, dense
-from bnnppl.nn.likelihoods import LIKELIHOODS, SMALLEST_NOISE, Noise, check_counts, count_classes, least_noise
+from bnnppl.nn.likelihoods import LIKELIHOODS, Noise, check_counts, count_classes
+from bnnppl.nn.resolution import SMALLEST_NOISE, least_noise
 from bnnppl.nn.settings import require_choice, whole
 from bnnppl.priors import Prior
 
@@ -40,7 +41,7 @@ class Network(_Positional, ABC):
         prior: The prior of the weights: one for all layers, or one for each, the output layer included.
         likelihood: "normal", "heteroscedastic", "student-t", "bernoulli", "categorical" or "poisson".
         bias_prior: The prior of the biases: one for all layers, or one for each.
-        noise_scale: The noise's prior is HalfNormal(noise_scale). Heteroscedastic noise is multiplied by it.
+        noise_scale: The noise's prior is HalfNormal(noise_scale).
         least_noise: Added to heteroscedastic noise. `bnnppl.fit` takes half the resolution of `y`, and at least 0.001.
         outputs: The number of targets in a row. `bnnppl.fit` takes it from `y`; elsewhere None means one.
         classes: The number of classes of a categorical likelihood. `bnnppl.fit` takes it from `y`.

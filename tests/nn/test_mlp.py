@@ -30,13 +30,17 @@ def forward(sites, activation=np.tanh):
     return hidden @ sites["layer2_weight"] + sites["layer2_bias"]
 
 
+def varying_noise(f, sites):
+    return 1e-3 + sites["noise"] * (f + np.sqrt(f**2 + 4)) / 2
+
+
 @pytest.mark.parametrize(
     ("likelihood", "y", "expected"),
     [
         ("normal", REAL, lambda f, s, y: stats.norm(f[:, 0], s["noise"]).logpdf(y)),
         ("normal", REAL[:, None], lambda f, s, y: stats.norm(f[:, 0], s["noise"]).logpdf(y[:, 0])),
         ("normal", X, lambda f, s, y: stats.norm(f, s["noise"]).logpdf(y).sum(1)),
-        ("heteroscedastic", X, lambda f, s, y: stats.norm(f[:, :2], 1e-3 + np.logaddexp(0, f[:, 2:])).logpdf(y).sum(1)),
+        ("heteroscedastic", X, lambda f, s, y: stats.norm(f[:, :2], varying_noise(f[:, 2:], s)).logpdf(y).sum(1)),
         ("student-t", REAL, lambda f, s, y: stats.t(2 + s["df_minus_2"], f[:, 0], s["noise"]).logpdf(y)),
         ("bernoulli", BINARY, lambda f, s, y: stats.bernoulli(special.expit(f[:, 0])).logpmf(y)),
         ("categorical", LABELS, lambda f, s, y: special.log_softmax(f, axis=1)[np.arange(6), y]),
@@ -136,3 +140,30 @@ def test_bad_settings_are_named(settings, cause):
 def test_unknown_number_of_classes_is_refused():
     with pytest.raises(ModelError, match="classes="):
         run(nn.mlp(likelihood="categorical"), X)
+
+
+SPREAD = np.random.default_rng(0).normal(size=2000)
+
+
+@pytest.mark.parametrize(
+    ("y", "step"),
+    [
+        (np.rint(SPREAD), 1),
+        (np.rint(SPREAD) * 5 + 2, 5),
+        (np.rint(2 * SPREAD) / 2, 0.5),
+        (np.round(SPREAD / 50, 3).astype(np.float32), 0.001),
+        (np.where(np.arange(2000) % 40, np.rint(SPREAD), SPREAD.mean()), 1),
+        (np.array([3, 3, 3, 3, 4, 5, 7, 8]), 1),
+    ],
+    ids=["whole", "fives", "halves", "thousandths", "filled in", "few"],
+)
+def test_varying_noise_is_no_finer_than_the_targets(y, step):
+    model = nn.mlp(likelihood="heteroscedastic")
+    assert 0.49 <= model.for_data(y[:, None], y).least_noise * y.std() / step <= 0.6
+    raw = nn.mlp(likelihood="heteroscedastic", standardize=False).for_data(y[:, None], y)
+    assert 0.49 <= raw.least_noise / max(step, 0.002) <= 0.6
+
+
+@pytest.mark.parametrize("y", [SPREAD, np.repeat(SPREAD[:8], 2), np.maximum(SPREAD, 0), np.zeros(5)])
+def test_targets_on_no_grid_leave_the_noise_free(y):
+    assert nn.mlp(likelihood="heteroscedastic").for_data(y[:, None], y).least_noise == 1e-3
