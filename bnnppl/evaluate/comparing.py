@@ -10,17 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from bnnppl.errors import DataError
+from bnnppl.errors import DataError, ModelError
 from bnnppl.evaluate.comparison import Comparison
-from bnnppl.evaluate.holdout import Rows, inputs_like, split
+from bnnppl.evaluate.holdout import Rows, Split, inputs_like, split
+from bnnppl.evaluate.priors.infinite_width import resolve
+from bnnppl.evaluate.priors.predictive import PriorCheck, check_prior
+from bnnppl.evaluate.priors.validation import fit_whole
 from bnnppl.evaluate.probes import Probes
 from bnnppl.evaluate.reference import extend_until_converged
 from bnnppl.evaluate.results import FLOOR, Result, Setting
 from bnnppl.evaluate.slices import name_columns
 from bnnppl.evaluate.views import choose_views
 from bnnppl.evaluate.yardstick import Yardstick, average
-from bnnppl.fitting import fit
-from bnnppl.methods import Method, resolve
+from bnnppl.methods import Method
 from bnnppl.posterior import Diagnosis, Posterior
 from bnnppl.posterior.far import far_inputs
 from bnnppl.program import rows
@@ -28,6 +30,7 @@ from bnnppl.runner.identity import prior_digest
 
 DEFAULT_METHODS = ("sghmc", "mean-field")
 FAR_ROWS = 256
+PRIOR_DRAWS = 100
 
 Contender = Method | Posterior
 
@@ -56,7 +59,7 @@ def compare(
         model: A program `(x, y=None)`, as for `fit`.
         test: `(x_test, y_test)`. Without it, a random fifth of the rows is held out.
         methods: Names, methods or fitted posteriors, or a dict of them to name the rows. The default is SGHMC and
-            mean-field. One that fails gets a row with its error.
+            mean-field. One that fails gets a row with its error. "nngp" is the network's infinite-width limit.
         reference: The method that stands for the true posterior, or a fitted posterior, which is taken as it is.
         far: Inputs away from the data. By default they are generated between and beyond the training rows.
         repeats: How many times to fit each method, with different seeds. The reference is fitted once.
@@ -80,9 +83,7 @@ def compare(
     target_name = str(target_name or getattr(y, "name", None) or "y")
 
     def run(method: Method, seed: int, params: Any = None) -> Posterior:
-        posterior = fit(model, train.x, train.y, method, seed=seed, progress=progress, dtype=dtype, params=params)
-        if posterior.interrupted:
-            raise KeyboardInterrupt
+        posterior = fit_whole(model, *train, method, seed=seed, progress=progress, dtype=dtype, params=params)
         return replace(posterior, columns=rows.column_names(x))
 
     if isinstance(standard, Posterior):
@@ -128,7 +129,22 @@ def compare(
         repeats=repeats,
         views=views,
     )
-    return Comparison(setting, reference_result, list(contenders), results, errors, yardstick.floor())
+    prior = _check_prior(truth, data, probes, target_name, class_names, seed)
+    return Comparison(setting, reference_result, list(contenders), results, errors, yardstick.floor(), prior)
+
+
+def _check_prior(
+    reference: Posterior, data: Split, probes: Probes, target_name: str, class_names: Any, seed: int
+) -> PriorCheck | None:
+    """None if the prior cannot be sampled, as an improper one cannot, or if an earlier posterior stands for it."""
+    traced, train = reference.traced or data.traced, data.train
+    if traced.prior is not None:
+        return None
+    known = train if reference.y is None else Rows(train.x, reference.y)
+    try:
+        return check_prior(traced, known, probes.slices, target_name, class_names, PRIOR_DRAWS, seed)
+    except ModelError:
+        return None
 
 
 def _resolve(contender: str | Contender) -> Contender:

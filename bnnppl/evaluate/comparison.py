@@ -9,9 +9,11 @@ import pandas as pd
 from rich.console import RenderableType
 
 from bnnppl.evaluate import monte_carlo
+from bnnppl.evaluate.priors import PriorCheck
 from bnnppl.evaluate.results import FLOOR, Measurement, Result, Setting
 from bnnppl.evaluate.verdict import Verdict, judge
 from bnnppl.posterior import Posterior
+from bnnppl.posterior.prior import OFF_SCALE_NOTE
 from bnnppl.report import advice, terminal
 
 
@@ -25,6 +27,14 @@ class Comparison:
     results: dict[str, Result]  # of those that ran
     errors: dict[str, str]  # of those that failed
     floor: dict[str, dict[str, float]]  # the distances between halves of the reference, "near" and "far"
+    prior: PriorCheck | None  # None if the prior cannot be sampled
+
+    @property
+    def prior_flags(self) -> list[str]:
+        """A sentence for each way in which the prior does not suit the data."""
+        if self.prior is not None:
+            return self.prior.flags
+        return [note for note in self.reference.posterior.notes if note.startswith(OFF_SCALE_NOTE)]
 
     @property
     def posteriors(self) -> dict[str, Posterior]:
@@ -74,11 +84,17 @@ class Comparison:
         """What the numbers say, in plain sentences."""
         return str(self.findings)
 
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as one self-contained page. An existing file is replaced only once the page is complete."""
-        from bnnppl.report import page  # Matplotlib is slow to import
+    def to_html(self, path: str | os.PathLike[str], extra: Any = ()) -> None:
+        """Write the report as one self-contained page. An existing file is replaced only once the page is complete.
 
-        page.write(self, path)
+        `extra` holds results of `bnnppl.evaluate` and `compare_models`, or any DataFrames, to show in sections of their
+        own: a list, or a dict by title.
+        """
+        from bnnppl.evaluate.sections import extra_sections, own_sections  # Matplotlib is slow to import
+        from bnnppl.report import page
+
+        colours = page.colours_of(self)
+        page.write(self, path, [*own_sections(self, colours), *extra_sections(extra, colours)])
 
     def for_command_line(self) -> "Comparison":
         """The same results, without the advice that only Python could follow."""
@@ -93,7 +109,10 @@ class Comparison:
 
         results = {name: of(result) for name, result in self.results.items()}
         errors = {name: advice.for_command_line(error) or error for name, error in self.errors.items()}
-        return replace(self, reference=of(self.reference), results=results, errors=errors)
+        prior = self.prior and replace(
+            self.prior, flags=reworded(self.prior.flags), verdict=advice.for_command_line(self.prior.verdict)
+        )
+        return replace(self, reference=of(self.reference), results=results, errors=errors, prior=prior)
 
     def __rich__(self) -> RenderableType:
         return terminal.render(self)

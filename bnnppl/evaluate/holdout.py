@@ -23,7 +23,11 @@ class Rows(NamedTuple):
 class Split(NamedTuple):
     train: Rows
     test: Rows  # its targets are floats, and NaN where the model masks them
-    model: Model
+    traced: Traced
+
+    @property
+    def model(self) -> Model:
+        return self.traced.model
 
 
 def split(function: Callable[..., Any], x: Any, y: Any, test: Any, dtype: str, seed: int) -> Split:
@@ -31,20 +35,27 @@ def split(function: Callable[..., Any], x: Any, y: Any, test: Any, dtype: str, s
 
     All of them are checked against the model first, so that an error comes before the fits and names the user's row.
     """
-    inputs = rows.as_inputs(x)
-    data = Rows(inputs, rows.as_targets(y, rows.count(inputs)))
-    traced = trace_model(function, *data, Numerics(np.dtype(dtype).name))
-    model, observed = traced.model, _unmasked(traced, data)
-    if model.row_latents:
-        raise ModelError(f"Site {model.row_latents[0]!r} has a latent value for each row, so test rows have none.")
+    data, observed, traced = checked_rows(function, x, y, dtype)
+    model = traced.model
     if test is None:
         held_out = _random_fifth(observed.y, is_categorical(model.probe.outputs["distribution"]), seed)
         train, tested = data.take(~held_out), observed.take(held_out)
     else:
-        train, tested = data, _given_test(test, x, data.y, traced)
+        train, tested = data, given_test(test, x, data.y, traced)
     if np.isnan(tested.y).all():
         raise DataError("Every test target is masked or NaN, so there is nothing to score.")
-    return Split(train, tested, model)
+    return Split(train, tested, traced)
+
+
+def checked_rows(function: Callable[..., Any], x: Any, y: Any, dtype: Any) -> tuple[Rows, Rows, Traced]:
+    """The rows as given, the same with NaN where the model masks a target, and the model traced on them."""
+    inputs = rows.as_inputs(x)
+    data = Rows(inputs, rows.as_targets(y, rows.count(inputs)))
+    traced = trace_model(function, *data, Numerics(np.dtype(dtype).name))
+    observed = _unmasked(traced, data)
+    if latents := traced.model.row_latents:
+        raise ModelError(f"Site {latents[0]!r} has a latent value for each row, so test rows have none.")
+    return data, observed, traced
 
 
 def inputs_like(new: Any, x: Any, argument: str) -> Inputs:
@@ -57,7 +68,7 @@ def inputs_like(new: Any, x: Any, argument: str) -> Inputs:
     return inputs
 
 
-def _given_test(test: Any, x: Any, y: np.ndarray, traced: Traced) -> Rows:
+def given_test(test: Any, x: Any, y: np.ndarray, traced: Traced) -> Rows:
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise DataError("test must be a pair, (x_test, y_test).")
     inputs = inputs_like(test[0], x, "test")

@@ -11,7 +11,7 @@ from bnnppl.evaluate.holdout import Rows, Split
 from bnnppl.evaluate.scoring import Outcomes, outcomes
 from bnnppl.evaluate.slices import Column, Slice, choose_slices
 from bnnppl.posterior import Posterior, Prediction
-from bnnppl.program import rows
+from bnnppl.program import Model, rows
 from bnnppl.program.rows import Inputs
 
 BLOCK_ROWS = 1000  # test rows predicted at a time, and used for distances
@@ -40,15 +40,15 @@ class Probes:
     def choose(cls, data: Split, far: Inputs, columns: list[Column], shape: tuple[int, int], seed: int) -> Self:
         """Bound the work for a reference with `shape` (chains, draws), however many rows were given."""
         model, test = data.model, data.test
-        are_counts = not model.is_real_valued and not np.nan_to_num(test.y % 1).any()
+        counts = are_counts(model, test.y)
         if model.coupling:  # any choice of rows would change the predictions
-            return cls([test], far, [], True, are_counts)
+            return cls([test], far, [], True, counts)
         outputs = max(leaf.aval.size for leaf in jax.tree.leaves(model.probe.outputs["distribution"]))
         values_per_row = math.prod(shape) * math.ceil(outputs / model.probe.rows)
         size = min(max(BLOCK_VALUES // values_per_row, 50), BLOCK_ROWS)
         blocks = [test.take(index) for index in _random_blocks(len(test.y), size, seed)]
         far = rows.take(far, _random_blocks(rows.count(far), size, seed)[0])
-        return cls(blocks, far, choose_slices(data.train, columns), False, are_counts)
+        return cls(blocks, far, choose_slices(data.train, columns), False, counts)
 
     def read(self, posterior: Posterior) -> Readings:
         first, others = self.blocks[0], [self.far, *(line.x for line in self.slices)]
@@ -62,6 +62,10 @@ class Probes:
         found = [outcomes(posterior, first, prediction, self.are_counts)]
         found += [outcomes(posterior, block, posterior.predict(block.x), self.are_counts) for block in self.blocks[1:]]
         return Readings(draws[0], draws[1], draws[2:], found)
+
+
+def are_counts(model: Model, y: np.ndarray) -> bool:
+    return not model.is_real_valued and not np.nan_to_num(y % 1).any()
 
 
 def _draws(prediction: Prediction) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bnnppl.evaluate.monte_carlo import Gap
+from bnnppl.evaluate.scoring import HeldOut
 from bnnppl.evaluate.views import Band, View
 from bnnppl.posterior import Diagnosis, Posterior
 
@@ -28,7 +29,7 @@ class Measurement:
 
     seconds: float
     scores: dict[str, float]
-    log_probs: np.ndarray  # of each test row
+    held_out: HeldOut
     calibration: tuple[np.ndarray, np.ndarray]  # probabilities, and how often the events with them happened
     regions: dict[str, Region]  # "near" (the test rows) and "far"
     bands: list[Band]  # one for each view

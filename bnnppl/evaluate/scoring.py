@@ -11,17 +11,27 @@ import numpy as np
 from bnnppl import metrics
 from bnnppl.evaluate.holdout import Rows
 from bnnppl.metrics.calibration import LEVELS
+from bnnppl.metrics.scores import brier_terms, crps_terms
 from bnnppl.posterior import Posterior, Prediction
 
 Outcomes = dict[str, np.ndarray]
 
 _CDF_DRAWS = 256  # enough for coverage; a Student-t or Poisson distribution function costs a microsecond a value
+_FEWEST_SAMPLES = 64  # behind the CRPS of a method with few draws
 _PLOTTED_BINS = 10  # coarser than the score's, so that each point of the plot rests on more rows
+
+
+class HeldOut(NamedTuple):
+    """The test rows that have a target, one by one."""
+
+    y: np.ndarray
+    probs: np.ndarray | None  # of a classifier
+    terms: dict[str, np.ndarray]  # of each proper score: "log_likelihood", and "brier" or "crps"
 
 
 class Scores(NamedTuple):
     columns: dict[str, float]
-    log_probs: np.ndarray  # of each test row
+    held_out: HeldOut
     calibration: tuple[np.ndarray, np.ndarray]  # probabilities, and how often the events with them happened
 
 
@@ -33,7 +43,9 @@ def outcomes(posterior: Posterior, block: Rows, prediction: Prediction, are_coun
     found = {"y": y, "log_probs": prediction.log_prob(padded)[: len(y)]}
     found["probs" if prediction.is_classification else "mean"] = draws[:, :, : len(y)].mean((0, 1), dtype=float)
     if not prediction.is_classification:
-        cdf = _thinned(posterior).predict(block.x).cdf
+        thinned = _thinned(posterior).predict(block.x)
+        cdf, samples = thinned.cdf, _samples(thinned, y)
+        found["crps"] = crps_terms(samples, y)
         found["cdf"] = cdf(y)
         # Just under y, not at y - 1: whole numbers may have a continuous likelihood.
         found["below"] = cdf(y - 1e-6 * (1 + np.abs(y))) if are_counts else found["cdf"]
@@ -44,14 +56,33 @@ def outcomes(posterior: Posterior, block: Rows, prediction: Prediction, are_coun
 def score(blocks: Sequence[Outcomes]) -> Scores:
     found = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     y, columns = found["y"], {"log_likelihood": float(found["log_probs"].mean(dtype=float))}
+    terms, known = {"log_likelihood": found["log_probs"].astype(float)}, ~np.isnan(y)
     if "probs" in found:
+        terms["brier"] = _by_row(brier_terms(found["probs"], y), known)
         columns["accuracy"] = metrics.accuracy(found["probs"], y)
         columns["calibration_error"] = metrics.calibration_error(found["probs"], y)
         diagram = metrics.reliability(found["probs"], y, _PLOTTED_BINS)
-        return Scores(columns, found["log_probs"], (diagram.confidence, diagram.accuracy))
+        return Scores(columns, HeldOut(y, found["probs"], terms), (diagram.confidence, diagram.accuracy))
     columns["rmse"] = metrics.rmse(found["mean"], y)
     columns["calibration_error"] = metrics.coverage_error(found["cdf"], found["below"])
-    return Scores(columns, found["log_probs"], (LEVELS, metrics.coverage(found["cdf"], LEVELS, found["below"])))
+    terms["crps"] = _by_row(found["crps"][known], known)
+    return Scores(columns, HeldOut(y, None, terms), (LEVELS, metrics.coverage(found["cdf"], LEVELS, found["below"])))
+
+
+def _by_row(terms: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """From a term for each known target to the mean in each row."""
+    row = np.nonzero(known)[0]
+    return np.bincount(row, terms) / np.bincount(row)
+
+
+def _samples(prediction: Prediction, y: np.ndarray) -> np.ndarray:
+    """(sample, row, ...): new observations, equally many from each draw. NaN if the likelihood cannot be sampled."""
+    try:
+        found = [prediction.sample(0).reshape(-1, *y.shape)]
+    except NotImplementedError:
+        return np.full((2, *y.shape), np.nan)
+    more = range(1, _FEWEST_SAMPLES // len(found[0]))
+    return np.concatenate(found + [prediction.sample(seed).reshape(-1, *y.shape) for seed in more])
 
 
 def _thinned(posterior: Posterior) -> Posterior:

@@ -33,7 +33,7 @@ class Column(NamedTuple):
 class Slice:
     """Inputs `x` in which one feature runs over `grid` and the others stay at a central training row."""
 
-    feature: str
+    column: Column
     grid: np.ndarray
     x: Inputs
     seen: np.ndarray  # the feature's values in the training data
@@ -75,7 +75,7 @@ def choose_slices(train: Rows, columns: list[Column], count: int = 2) -> list[Sl
         grid = np.linspace(max(start, 0) if low >= 0 and len(columns) > 1 else start, stop, POINTS)
         x = rows.take(sample.x, np.full(POINTS, centre))
         column.of(x)[:] = grid
-        slices.append(Slice(column.name, grid, x, column.of(sample.x), sample.y if len(columns) == 1 else None))
+        slices.append(Slice(column, grid, x, column.of(sample.x), sample.y if len(columns) == 1 else None))
     return slices
 
 

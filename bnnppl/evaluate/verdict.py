@@ -27,10 +27,11 @@ class Verdict:
     headline: str
     details: list[str]
     methods: dict[str, list[str]]  # sentences about each method, nearest first
+    prior_flags: list[str]
 
     def __str__(self) -> str:
         about_methods = (f"{name}: {' '.join(sentences)}" for name, sentences in self.methods.items())
-        return "\n".join([self.headline, *self.details, *about_methods])
+        return "\n".join([self.headline, *self.details, *self.prior_flags, *about_methods])
 
 
 def judge(comparison: "Comparison") -> Verdict:
@@ -38,13 +39,13 @@ def judge(comparison: "Comparison") -> Verdict:
     order = [*ranks, *(name for name in comparison.names if name not in ranks)]
     methods = {name: sentences for name in order if (sentences := list(_about(name, comparison)))}
     if not comparison.converged:
-        return Verdict(*_unconverged(comparison.reference, comparison.setting.budget), methods)
+        return Verdict(*_unconverged(comparison.reference, comparison.setting.budget), methods, comparison.prior_flags)
     leaders, far_leaders = (_leaders(comparison.ranks(region)) for region in PLACES)
     details = []
     if len(ranks) > 1 and far_leaders and set(far_leaders) != set(leaders):
         verb = "is nearest" if len(far_leaders) == 1 else "tie"
         details.append(f"That is on the test rows. Far from the data, {_listed(far_leaders)} {verb}.")
-    return Verdict(_headline(leaders, comparison), details, methods)
+    return Verdict(_headline(leaders, comparison), details, methods, comparison.prior_flags)
 
 
 def _unconverged(reference: Result, budget: float | None) -> tuple[str, list[str]]:
@@ -148,7 +149,7 @@ def _flattering_score(result: Result, reference: Result) -> Iterator[str]:
     """Point out a poor approximation whose test score would pass for a good one's."""
     if not result.measured.regions["near"].gap.low > POOR * _scale(reference):
         return
-    gains = result.measured.log_probs - reference.measured.log_probs
+    gains = np.subtract(*(side.measured.held_out.terms["log_likelihood"] for side in (result, reference)))
     margin = 2 * gains.std() / np.sqrt(len(gains))
     ours, theirs = (side.measured.scores["log_likelihood"] for side in (result, reference))
     scores = f"test log-likelihood {ours:.3f} against {theirs:.3f}"

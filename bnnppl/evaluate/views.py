@@ -63,5 +63,5 @@ def choose_views(
         outcomes = None if line.outcomes is None else line.outcomes.reshape(len(line.seen), -1)[:, column[0]]
         if outcomes is not None and len(column) == 2:
             outcomes = outcomes == column[1]
-        views.append(View(line.feature, label, line.grid, (slice(None), *column), number, line.seen, outcomes))
+        views.append(View(line.column.name, label, line.grid, (slice(None), *column), number, line.seen, outcomes))
     return views

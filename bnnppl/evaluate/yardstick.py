@@ -85,11 +85,12 @@ def average(runs: Sequence[Measurement]) -> Measurement:
             confidence=float(np.mean([region.confidence for region in regions])),
         )
 
+    terms = {name: np.mean([run.held_out.terms[name] for run in runs], 0) for name in runs[0].held_out.terms}
     return replace(
         runs[0],
         seconds=float(np.mean([run.seconds for run in runs])),
         scores=mean_of([run.scores for run in runs]),
-        log_probs=np.mean([run.log_probs for run in runs], axis=0),
+        held_out=runs[0].held_out._replace(terms=terms),
         regions={name: average_region([run.regions[name] for run in runs]) for name in runs[0].regions},
     )
 

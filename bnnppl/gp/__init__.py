@@ -2,10 +2,12 @@
 
 from bnnppl.gp.kernel import Kernel, Product, Sum
 from bnnppl.gp.kernels import RBF, Constant, Linear, Matern, Periodic
+from bnnppl.gp.nngp import NNGP
 from bnnppl.gp.regression import Regression, fit
 from bnnppl.gp.stein import spectral_score
 
 __all__ = [
+    "NNGP",
     "RBF",
     "Constant",
     "Kernel",

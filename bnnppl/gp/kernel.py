@@ -170,7 +170,7 @@ def _or_one(value: Any) -> Any:
 
 
 def _brief(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value)
+    if np.asarray(value).dtype.kind not in "iuf":
+        return getattr(value, "__name__", repr(value))
     numbers = [f"{number:.6g}" for number in np.ravel(value)]
     return f"[{', '.join(numbers)}]" if np.ndim(value) else numbers[0]

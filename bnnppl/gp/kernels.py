@@ -26,13 +26,13 @@ class _Radial(Kernel):
     ard: bool = static(default=True)
 
     def __post_init__(self) -> None:
-        _check(self, per_column=("lengthscale",))
+        check_settings(self, per_column=("lengthscale",))
 
     @abstractmethod
     def correlation(self, squared_distance: jax.Array) -> jax.Array: ...
 
     def gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        lengthscale = _for_columns(self, "lengthscale", a)
+        lengthscale = for_columns(self, "lengthscale", a)
         if a.shape[1] <= _FEW_COLUMNS:
             squares = sum(((a[:, i, None] - b[:, i]) / lengthscale[i]) ** 2 for i in range(a.shape[1]))
         else:
@@ -42,7 +42,7 @@ class _Radial(Kernel):
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
         spread = _spread(x) * math.sqrt(x.shape[1])
-        return _filled(self, lengthscale=spread if self.ard else np.sqrt(np.mean(spread**2)), variance=variance)
+        return filled(self, lengthscale=spread if self.ard else np.sqrt(np.mean(spread**2)), variance=variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,17 +91,17 @@ class Periodic(Kernel):
     variance: Any = None
 
     def __post_init__(self) -> None:
-        _check(self, per_column=("period",))
+        check_settings(self, per_column=("period",))
 
     def gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
         # 4 sin²(δ / 2) is the squared distance between two points of a circle that lie an angle δ apart.
-        angles = [2 * jnp.pi * part / _for_columns(self, "period", a) for part in (a, b)]
+        angles = [2 * jnp.pi * part / for_columns(self, "period", a) for part in (a, b)]
         on_circles = [jnp.hstack([jnp.cos(angle), jnp.sin(angle)]) / self.lengthscale for angle in angles]
         return self.variance * RBF(1.0, 1.0).gram(*on_circles)
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
         period = np.array([_strongest_period(column, y) for column in x.T]) if self.period is None else None
-        return _filled(self, period=period, lengthscale=1.0, variance=variance)
+        return filled(self, period=period, lengthscale=1.0, variance=variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,22 +112,17 @@ class Linear(Kernel):
     center: Any = 0.0
 
     def __post_init__(self) -> None:
-        _check(self, per_column=())
-        center = np.asarray(self.center, float)
-        if center.ndim > 1 or not np.isfinite(center).all():
-            raise ModelError(f"Linear: center must be a finite number, or one for each column, not {self.center!r}.")
-        object.__setattr__(self, "center", center)
+        check_settings(self, per_column=())
 
     def gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        center = _for_columns(self, "center", a)
+        center = for_columns(self, "center", a)
         return self.variance * jnp.matmul(a - center, (b - center).T, precision="highest")
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
-        return _filled(self, variance=variance / np.sum(_spread(x) ** 2))
+        return filled(self, variance=variance / np.sum(_spread(x) ** 2))
 
     def relative_to(self, origin: np.ndarray) -> Self:
-        _require_columns(self, "center", len(origin))
-        return replace(self, center=self.center - origin)
+        return recentred(self, origin)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,16 +132,16 @@ class Constant(Kernel):
     variance: Any = None
 
     def __post_init__(self) -> None:
-        _check(self, per_column=())
+        check_settings(self, per_column=())
 
     def gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return self.variance * jnp.ones((len(a), len(b)))
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
-        return _filled(self, variance=variance)
+        return filled(self, variance=variance)
 
 
-def _check(kernel: Kernel, per_column: tuple[str, ...]) -> None:
+def check_settings(kernel: Kernel, per_column: tuple[str, ...]) -> None:
     for name in ("period", "lengthscale", "variance"):
         if (given := getattr(kernel, name, None)) is None:
             continue
@@ -156,9 +151,19 @@ def _check(kernel: Kernel, per_column: tuple[str, ...]) -> None:
             wanted = "a positive number" + ", or one for each column" * (name in per_column)
             raise ModelError(f"{type(kernel).__name__}: {name} must be {wanted}, not {given!r}.")
         object.__setattr__(kernel, name, value.astype(float))
+    if (given := getattr(kernel, "center", 0.0)) is None or np.ndim(given) > 1 or not np.isfinite(given).all():
+        wanted = "a finite number, or one for each column"
+        raise ModelError(f"{type(kernel).__name__}: center must be {wanted}, not {given!r}.")
+    if hasattr(kernel, "center"):
+        object.__setattr__(kernel, "center", np.asarray(given, float))
 
 
-def _filled(kernel: Any, **guesses: Any) -> Any:
+def recentred(kernel: Any, origin: np.ndarray) -> Any:
+    _require_columns(kernel, "center", len(origin))
+    return replace(kernel, center=kernel.center - origin)
+
+
+def filled(kernel: Any, **guesses: Any) -> Any:
     return replace(kernel, **{name: guess for name, guess in guesses.items() if getattr(kernel, name) is None})
 
 
@@ -167,7 +172,7 @@ def _require_columns(kernel: Kernel, name: str, columns: int) -> None:
         raise ModelError(f"{type(kernel).__name__}: {name} has {size} entries, but x has {columns} columns.")
 
 
-def _for_columns(kernel: Kernel, name: str, x: jax.Array) -> jax.Array:
+def for_columns(kernel: Kernel, name: str, x: jax.Array) -> jax.Array:
     _require_columns(kernel, name, x.shape[1])
     return jnp.broadcast_to(getattr(kernel, name), x.shape[1:])
 

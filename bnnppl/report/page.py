@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,9 @@ import jinja2
 import numpy as np
 
 from bnnppl.plot.style import PALETTE
+from bnnppl.posterior.prior import OFF_SCALE_NOTE
 from bnnppl.report import plots, tables
+from bnnppl.report.section import Section
 from bnnppl.text import number, plain
 
 if TYPE_CHECKING:
@@ -23,9 +26,9 @@ class Panel(NamedTuple):
     picture: str
 
 
-def write(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
+def write(comparison: "Comparison", path: str | os.PathLike[str], sections: Sequence[Section] = ()) -> None:
     """Write the page beside `path` and move it into place, so that a failure leaves an earlier report whole."""
-    html, target = render(comparison), Path(path)
+    html, target = render(comparison, sections), Path(path)
     if target.exists() and not target.is_file():  # a pipe or a device is written to, not replaced
         target.write_text(html, encoding="utf-8")
         return
@@ -39,7 +42,11 @@ def write(comparison: "Comparison", path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def render(comparison: "Comparison") -> str:
+def colours_of(comparison: "Comparison") -> dict[str, str]:
+    return dict(zip(comparison.names, cycle(PALETTE))) | {comparison.reference.name: plots.INK}
+
+
+def render(comparison: "Comparison", sections: Sequence[Section] = ()) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bnnppl.report"),
         autoescape=True,
@@ -48,7 +55,7 @@ def render(comparison: "Comparison") -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plain": plain, "number": number, "figure": _figure}
-    colours = dict(zip(comparison.names, cycle(PALETTE))) | {comparison.reference.name: plots.INK}
+    colours = colours_of(comparison)
     fits = [comparison.reference, *comparison.results.values()]
     return environment.get_template("page.html").render(
         comparison=comparison,
@@ -63,8 +70,15 @@ def render(comparison: "Comparison") -> str:
         calibration=_calibration(fits, colours, comparison.setting.is_classification),
         levels=(0.5, 0.8, 0.9, 0.95),
         interpolate=np.interp,
+        sections=[_laid_out(section) for section in sections],
+        flagged=OFF_SCALE_NOTE if comparison.prior_flags else (),
         diagnostics={fit.name: _diagnostics(fit) for fit in fits},
     )
+
+
+def _laid_out(section: Section) -> tuple[Section, list[Panel], tables.Table | None]:
+    panels = [Panel(caption, plots.fitted(draw)) for caption, draw in section.plots]
+    return section, panels, None if section.table is None else tables.of_frame(section.table)
 
 
 def _bands(comparison: "Comparison", result: "Result", colour: str) -> list[Panel]:

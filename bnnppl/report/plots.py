@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -29,22 +29,34 @@ _MOST_RUNS = 100
 P = ParamSpec("P")
 
 
+def fitted(draw: Callable[[Axes], Any]) -> str:
+    """The picture that `draw` makes on axes, with the margins fitted to its labels and legends."""
+    return _picture(lambda figure: draw(figure.add_subplot()), layout="constrained")
+
+
 def _panel(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
-    """Turn a function that draws on axes into one that returns the picture, whatever the user's Matplotlib settings."""
+    """Turn a function that draws on axes into one that returns the picture."""
 
     @wraps(draw)
     def picture(*args: P.args, **kwargs: P.kwargs) -> str:
-        svg = io.BytesIO()
-        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # Matplotlib's fonts only measure the text
-            figure = Figure(figsize=_SIZE)
+        def on(figure: Figure) -> None:
             axes = figure.add_axes((0.17, 0.16, 0.78, 0.8))
             axes.locator_params(nbins=5)
             draw(axes, *args, **kwargs)
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+        return _picture(on)
 
     return picture
+
+
+def _picture(draw: Callable[[Figure], Any], **options: Any) -> str:
+    """It is the same whatever the user's Matplotlib settings."""
+    svg = io.BytesIO()
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Matplotlib's fonts only measure the text
+        draw(figure := Figure(figsize=_SIZE, **options))
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 @_panel

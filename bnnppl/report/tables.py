@@ -1,8 +1,10 @@
 """A comparison's table, cut into two that are narrow enough to read, for the terminal and the page alike."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bnnppl.text import number
+import pandas as pd
+
+from bnnppl.text import MISSING, number, plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate import Comparison
@@ -23,13 +25,21 @@ _NEAR = {
     "total_variation": ("total variation", ".4f"),
 }
 _DISTANCES = _NEAR | {f"{name}_far": (f"{heading} (far)", style) for name, (heading, style) in _NEAR.items()}
+_HEADINGS = {name: heading for name, (heading, _) in (_SCORES | _DISTANCES).items()} | {
+    "brier": "Brier score",
+    "crps": "CRPS",
+    "auc": "AUC",
+    "auroc": "AUROC",
+    "se": "standard error",
+}
 
 
 class Table(NamedTuple):
     title: str
     headings: list[str]
-    rows: dict[str, list[str]]
+    rows: dict[Any, list[str]]  # by name, or by (number, name) where names may repeat
     note: str
+    corner: str = "method"  # the heading of the names
 
 
 def scores(comparison: "Comparison") -> Table:
@@ -56,6 +66,34 @@ def distances(comparison: "Comparison") -> Table:
         "data. The floor is the distance between two halves of the reference."
     )
     return Table(title, headings, rows, note)
+
+
+def of_frame(frame: pd.DataFrame) -> Table:
+    """Any table. A column's interval (`_low` and `_high`), or else its standard error (`_se`), shares its cells."""
+    frame = frame.rename(columns=str)
+    attached = {f"{name}_{part}" for name in frame for part in ("se", "low", "high")}
+    shown = [name for name in frame if name not in attached]
+
+    def cell(row: dict[str, Any], name: str) -> str:
+        low, high, error = (row.get(f"{name}_{part}") for part in ("low", "high", "se"))
+        if pd.notna(low) and pd.notna(high):
+            return f"{_shown(row[name])} ({_shown(low)}, {_shown(high)})"
+        return _shown(row[name]) + (f" ± {_shown(error)}" if pd.notna(error) else "")
+
+    names = [
+        ", ".join(f"{part:g}" if isinstance(part, float) else str(part) for part in key)
+        for key in frame.index.to_frame().itertuples(index=False)
+    ]
+    records = frame.to_dict("records")
+    rows = {key: [cell(row, name) for name in shown] for key, row in zip(enumerate(names), records, strict=True)}
+    headings = [_HEADINGS.get(name, name.replace("_", " ")) for name in shown]
+    return Table("", headings, rows, "", ", ".join(str(name).replace("_", " ") for name in frame.index.names if name))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return number(value)
+    return MISSING if value is None else plain(value, longest=60)
 
 
 def _cells(

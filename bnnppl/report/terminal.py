@@ -23,6 +23,8 @@ def render(comparison: "Comparison") -> RenderableType:
     parts: list[RenderableType] = [Text(plain(verdict.headline), "bold" if comparison.converged else "bold red")]
     bullet = "- " if len(verdict.details) > 1 else ""
     parts += [Text(bullet + plain(detail)) for detail in verdict.details]
+    for flag in verdict.prior_flags:
+        parts += [Text(), Text(plain(flag), "yellow")]
     for name, sentences in verdict.methods.items():
         parts += [Text(), Text.assemble((plain(name), "bold"), ": ", plain(" ".join(sentences), longest=1000))]
     for table in (tables.scores(comparison), tables.distances(comparison)):
