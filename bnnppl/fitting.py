@@ -69,7 +69,7 @@ def fit(
     columns = column_names(x)
     x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
     y = as_targets(y, count(x))
-    traced = _trace(model, x, y, Numerics(np.dtype(dtype).name, method.exact_products), earlier, seed)
+    traced = trace_to_fit(model, x, y, Numerics(np.dtype(dtype).name, method.exact_products), earlier, seed)
     notes: list[str] = []
     if prior is not None:
         check_sites(prior, traced.model)
@@ -83,7 +83,7 @@ def fit(
     program = replace(program, augmentation=augmentation)
     method.require_suited(program)
     observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
-    notes += _notes(traced, learns_params=not params)
+    notes += model_notes(traced, learns_params=not params)
     if prior is None and method.uses_weight_priors and (off_scale := prior_scale_note(traced, x, observed)):
         warnings.warn(off_scale, stacklevel=2)
         notes.append(off_scale)
@@ -95,18 +95,7 @@ def fit(
         hook = "" if augmentation is None else augmentation.hook.digest
         journal = Checkpoint(checkpoint, {**identity_of(traced, data, method, seed, start), "augmentation": hook})
     runner = Runner(start, seed, method.name, progress, journal, traced.scaling)
-    with traced.model.numerics.applied():
-        program = replace(
-            program, params=jax.device_put(start.params), learns_params=start.params.size > 0 and not params
-        )
-        if program.learns_params and not method.optimises_params:
-            program = _with_fitted_params(program, runner)
-        program = replace(
-            program,
-            temperature=float(getattr(method, "temperature", 1)),
-            likelihood_temperature=float(getattr(method, "likelihood_temperature", 1)),
-        )
-        result = method.run(program, runner)
+    result, program = run_method(method, program, runner, learns_params=not params)
     posterior = Posterior(
         model,
         result.predictor,
@@ -120,7 +109,7 @@ def fit(
         other_target=", ".join(filter(None, [method.other_target, "data augmentation" if augmentation else None]))
         or None,
     )
-    return _holding(posterior, result, program, runner, time.perf_counter() - began)
+    return holding(posterior, result, program, runner, time.perf_counter() - began)
 
 
 def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, seed: int = 0) -> Prediction:
@@ -130,7 +119,22 @@ def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, see
     return Prediction(traced, with_statistics(traced, prior_draws(traced, x, draws, seed), x), x)
 
 
-def _trace(
+def run_method(method: Method, program: Program, runner: Runner, learns_params: bool) -> tuple[Result, Program]:
+    """The result, and the program as the method saw it: with its temperatures, and its `param` sites seen to."""
+    params = runner.start.params
+    with program.model.numerics.applied():
+        program = replace(program, params=jax.device_put(params), learns_params=params.size > 0 and learns_params)
+        if program.learns_params and not method.optimises_params:
+            program = _with_fitted_params(program, runner)
+        program = replace(
+            program,
+            temperature=float(getattr(method, "temperature", 1)),
+            likelihood_temperature=float(getattr(method, "likelihood_temperature", 1)),
+        )
+        return method.run(program, runner), program
+
+
+def trace_to_fit(
     model: Callable[..., Any], x: Inputs, y: np.ndarray, numerics: Numerics, earlier: Posterior | None, seed: int
 ) -> Traced:
     """What an earlier fit took from its data, such as its standardisation or its number of classes, stays."""
@@ -178,11 +182,14 @@ def _start(
 
 def _with_fitted_params(program: Program, runner: Runner) -> Program:
     """Optimise `param` sites by the ELBO, which, unlike the joint density, does not reward a collapsing scale."""
-    fitted = MeanField().run(program, runner).predictor
+    method = MeanField().for_refits() if program.grows else MeanField()
+    if runner.earlier is not None:  # its state is another method's, so only its weights are of use
+        runner = replace(runner, start=replace(runner.start, given=runner.earlier.weights), earlier=None)
+    fitted = method.run(program, runner).predictor
     return replace(program, params=jax.device_put(fitted.params), learns_params=False)  # type: ignore[attr-defined]
 
 
-def _notes(traced: Traced, learns_params: bool) -> list[str]:
+def model_notes(traced: Traced, learns_params: bool) -> list[str]:
     model, notes = traced.model, []
     if model.param_shapes:
         leaves = jax.tree.leaves_with_path(model.param_shapes)
@@ -197,7 +204,7 @@ def _notes(traced: Traced, learns_params: bool) -> list[str]:
     return notes
 
 
-def _holding(posterior: Posterior, result: Result, program: Program, runner: Runner, seconds: float) -> Posterior:
+def holding(posterior: Posterior, result: Result, program: Program, runner: Runner, seconds: float) -> Posterior:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.predictor)):
         raise InferenceError(
             f"{runner.label} blew up: its result is not finite. Try a smaller step size, or scale the data."
@@ -225,4 +232,4 @@ def _extend(result: Result, program: Program, runner: Runner, posterior: Posteri
     assert posterior.method is not None
     with program.model.numerics.applied():
         result = posterior.method.extend(program, runner, result, draws)
-    return _holding(posterior, result, program, runner, posterior.seconds + time.perf_counter() - began)
+    return holding(posterior, result, program, runner, posterior.seconds + time.perf_counter() - began)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Result:
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # per draw, (chain, draw)
     objective: np.ndarray | None = None  # the trace of what was optimised
     notes: tuple[str, ...] = ()  # sentences for the summary
-    state: Any = None  # whatever `extend` needs
+    state: Any = None  # whatever `extend` or a warm refit needs
     interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
 
 
@@ -48,6 +48,8 @@ class Method(ABC):
     exact_products: ClassVar[bool] = False
     # False if a prior over functions takes the place of the model's priors on its weights.
     uses_weight_priors: ClassVar[bool] = True
+    # What takes the place of the defaults in a warm refit, which has less far to go. Absent settings are skipped.
+    refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 200}
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -91,6 +93,12 @@ class Method(ABC):
             raise ModelError(f"A fit by {type(self).__name__} cannot be extended.")
         seeds = np.concatenate([predictor.draws, predictor.seeds(runner.rng(), draws)], axis=1)
         return replace(result, predictor=replace(predictor, draws=seeds))
+
+    def for_refits(self) -> Self:
+        """With `refit_defaults` for the settings that are at their defaults."""
+        shortened = [setting for setting in fields(self) if setting.name in self.refit_defaults]
+        unset = [setting.name for setting in shortened if getattr(self, setting.name) == setting.default]
+        return replace(self, **{name: self.refit_defaults[name] for name in unset})
 
     @property
     def other_target(self) -> str | None:

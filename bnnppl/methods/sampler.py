@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import psutil
@@ -26,6 +27,8 @@ class Chains(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler(Method):
+    refit_defaults: ClassVar[Mapping[str, Any]] = {"chains": 2, "warmup": 20, "draws": 10}
+
     chains: int = 4
     draws: int = 500
     temperature: float = 1.0

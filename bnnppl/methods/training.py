@@ -91,7 +91,7 @@ class Trained:
 
 def default_batch_size(program: Program, wanted: int | None, default: int = 128) -> int | None:
     """The user's batch size, or else `default`; None, for all the rows, if they are few or cannot be separated."""
-    rows = int(program.rows)
+    rows = program.planned_rows
     if wanted is not None:
         return wanted if wanted < rows else None
     return None if program.model.coupling or rows <= 2 * default else default
@@ -123,10 +123,11 @@ def train(
     memory = jax.device_get(_fresh_memory(update, starts[0]))
     members = [_Member(start, memory, int(program.rows), warmup, steps, not callable(step_size)) for start in starts]
     limit, done = steps or warmup + MAX_STEPS, 0
+    least_rounds = 20 if runner.earlier is None else 5  # a warm refit is short, and each round has its overhead
     rounds = replace(runner, seed=int(runner.rng().integers(2**63)), progress=False)
     with progress_bar(f"{runner.label} training".strip(), members[0].expected_steps(), runner.progress) as report:
         while done < limit and (active := [member for member in members if not member.has_stopped]):
-            length = min(_ROUND, -(-limit // 20), limit - done)
+            length = min(_ROUND, -(-limit // least_rounds), limit - done)
             states = [member.state(update, rate, done) for member in active]
             stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
             ends, losses = rounds.run(program, kernel, stacked, length, phase="", thin=1, batch_size=batch_size)

@@ -100,16 +100,23 @@ def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> b
     return is_pyro(function, x, y)
 
 
-def build_program(traced: Traced, x: Inputs, y: np.ndarray) -> tuple[Program, np.ndarray]:
-    """Check the data against the model and put it on the device. Also returns which targets are not masked."""
+def build_program(traced: Traced, x: Inputs, y: np.ndarray, capacity: int | None = None) -> tuple[Program, np.ndarray]:
+    """Check the data against the model and put it on the device. Also returns which targets are not masked.
+
+    Programs with the same `capacity`, the number of rows that they have room for, share their compiled code.
+    """
     model, rows = traced.model, count(x)
     is_padded = not (model.coupling or statistics_in(model.probe))
-    inputs, targets = pad((traced.inputs(x), traced.targets(y)), padded_count(rows) if is_padded else rows)
+    if capacity and not is_padded:
+        raise ModelError(
+            f"The rows cannot be added to, since they affect each other: {model.coupling or 'there is a batch norm'}."
+        )
+    inputs, targets = pad((traced.inputs(x), traced.targets(y)), capacity or padded_count(rows) if is_padded else rows)
     mask = np.arange(len(targets)) < rows if is_padded else None
     with model.numerics.applied():
         counted = check_targets(model, traced.start, inputs, targets, y)
         data, real_rows, params = jax.device_put(((inputs, targets, mask), np.int32(rows), traced.start.params))
-        program = Program(model, FusedPath.of(model), Batch(*data), real_rows, params)
+        program = Program(model, FusedPath.of(model), Batch(*data), real_rows, params, grows=bool(capacity))
         if program.fused and not fused_path_agrees(program, traced.start):
             warnings.warn("The fused kernel disagrees with JAX on this model, so it is not used.", stacklevel=3)
             program = replace(program, fused=None)

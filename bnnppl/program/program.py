@@ -49,6 +49,12 @@ class Program:
     temperature: float = static(default=1.0)
     likelihood_temperature: float = static(default=1.0)
     augmentation: Augmentation | None = None
+    grows: bool = static(default=False)  # whether later fits will have more rows in the same padded arrays
+
+    @property
+    def planned_rows(self) -> int:
+        """The count on which to base a batch size or any other shape, so that more rows need no new compiled code."""
+        return count(self.data.x) if self.grows else int(self.rows)
 
     @property
     def size(self) -> int:

@@ -45,6 +45,12 @@ def keep_if_finite(test: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(test), a, b), new, old)
 
 
+@partial(jax.jit, static_argnums=0)
+def record_of(kernel: Kernel, program: Program, state: Any) -> Any:
+    """For its `eval_shape`, which traces each kernel only once."""
+    return kernel.record(program, state)
+
+
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILE)
 def advance(
     kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: jax.Array

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from bnnppl.program.rows import take
 from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
 from bnnppl.runner.job import Chain, Job
-from bnnppl.runner.kernel import Kernel, advance
+from bnnppl.runner.kernel import Kernel, advance, record_of
 from bnnppl.runner.progress import progress_bar
 
 _SLICE_BYTES = 2**22  # how much one compiled call may record
@@ -32,6 +32,13 @@ class Interrupted(KeyboardInterrupt):
         self.states, self.records = states, records
 
 
+class Earlier(NamedTuple):
+    """Where the fit before a warm refit ended."""
+
+    weights: np.ndarray  # (points, size)
+    state: Any  # its `Result.state`
+
+
 @dataclass
 class Runner:
     """A method's source of starting points and randomness, and the means to run its kernels."""
@@ -43,6 +50,7 @@ class Runner:
     checkpoint: Checkpoint | None = None
     scaling: Scaling = field(default_factory=Scaling)  # for settings that are given in the user's units
     streams: int = 0  # how many random streams have been handed out
+    earlier: Earlier | None = None  # in a warm refit
 
     def rng(self) -> np.random.Generator:
         """A new host generator, fixed by the seed and by the calls made so far."""
@@ -50,7 +58,9 @@ class Runner:
         return np.random.default_rng([self.seed, self.streams])
 
     def starting_points(self, chains: int) -> np.ndarray:
-        """Weights to start from, (chains, size): the user's `init` where there is one, else random."""
+        """Weights to start from, (chains, size): an earlier fit's, or the user's `init`, or else random."""
+        if self.earlier is not None:
+            return self.earlier.weights[np.arange(chains) % len(self.earlier.weights)]
         return self.start.draw(self.rng(), chains)
 
     def run(
@@ -76,7 +86,7 @@ class Runner:
         states = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
         count = len(jax.tree.leaves(states)[0])
         seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
-        shapes = jax.eval_shape(kernel.record, program, take(states, 0))
+        shapes = record_of.eval_shape(kernel, program, take(states, 0))
         records = jax.tree.map(lambda shape: np.empty((count, steps // thin, *shape.shape), shape.dtype), shapes)
         record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
         slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))

@@ -11,20 +11,20 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bnnppl import gp
-from bnnppl.errors import DataError, ModelError
+from bnnppl.errors import ModelError
 from bnnppl.gp.regression import TUNING_ROWS
 from bnnppl.methods.functional.functional_elbo import LOSS_UNIT, NegativeFunctionalElbo, Parameters
-from bnnppl.methods.functional.functions import class_count, function_sites, noisy_values, observed
+from bnnppl.methods.functional.functions import class_count, filled_in, function_sites, noisy_values, observed
 from bnnppl.methods.functional.imitation import Imitation, Imitator
 from bnnppl.methods.functional.measurement import Box
 from bnnppl.methods.functional.pilot import Pilot
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
 from bnnppl.methods.method import Result
-from bnnppl.methods.training import Trained, train
-from bnnppl.methods.variational.base import RELATIVE_STEP, Variational
+from bnnppl.methods.training import Trained
+from bnnppl.methods.variational.base import Reached, Variational
 from bnnppl.posterior import Findings, GaussianDraws
 from bnnppl.program import Model, Program, Scaling, Start
-from bnnppl.program.rows import Inputs, take
+from bnnppl.program.rows import Inputs, padded_count, take
 from bnnppl.runner import Runner
 
 _INITIAL_SCALE = 0.03  # of a typical move
@@ -84,16 +84,21 @@ class FBNN(Variational):
         if program.has_batch_norm:
             raise ModelError("FBNN's measurement points would enter the statistics of a batch norm. Use layer norm.")
         model, start, rows, rng = program.model, runner.start, int(program.rows), runner.rng()
-        sites, batch_size = function_sites(model), min(self.batch_size, rows)
+        sites, batch_size = function_sites(model), min(self.batch_size, program.planned_rows)
         measured = batch_size + self.random_inputs
         x, y, counted = take(jax.device_get((program.data.x, *observed(program, start.centre))), slice(rows))
         box = Box.around(x) if self.domain is None else Box.given(self.domain, x, runner.scaling)
 
         some = rng.permutation(np.flatnonzero(counted.all(1)))[:TUNING_ROWS]
-        if not len(some):
-            raise DataError("FBNN needs some rows in which no target is masked, to fit its prior and its start to.")
+        if is_sparse := not len(some):  # as in a bandit, where each row shows one arm
+            some = rng.permutation(np.flatnonzero(counted.any(1)))[:TUNING_ROWS]
+            y = filled_in(x, y, counted, some)
         values = noisy_values(model, y[some])
-        process, words = self._process(model, take(x, some), values, measured, runner.scaling)
+        # Fitting a kernel compiles code for its number of rows, so a warm refit takes as many as the first fit.
+        tuned = len(some) if runner.earlier is None else min(len(some), padded_count(runner.earlier.state.kept))
+        process, words = self._process(
+            model, take(x, some[:tuned]), values[:tuned], measured, runner.scaling, same_size=is_sparse
+        )
         pool = box.added_to(take(x, np.resize(some, _PILOT_ROWS)), rng.random((_PILOT_ROWS, box.columns)))
         pilot = Pilot.of(process.moments(pool, rng), values)
         imitation = Imitator.of(program, pool, pilot.mean, pilot.spread, rng).imitate(runner)
@@ -114,10 +119,7 @@ class FBNN(Variational):
         )
         params = np.asarray(program.params)
         first = Parameters(imitation.weights, np.log(_INITIAL_SCALE * reach), params if program.learns_params else None)
-        step_size = self.step_size or RELATIVE_STEP
-        (trained,) = train(
-            program, runner, elbo, [first], step_size=step_size, steps=self.steps, warmup=warmup, batch_size=batch_size
-        )
+        trained = self.optimise(program, runner, elbo, first, batch_size)
 
         loc, log_scale, learned = trained.parameters
         params = params if learned is None else learned
@@ -131,20 +133,23 @@ class FBNN(Variational):
         notes = [f"{words} takes the place of the priors of {', '.join(sites)}."]
         if is_normal and model.probe.sources(model.probe.outputs["distribution"].scale):
             notes.append("The noise is kept from falling far below the prior's own error on rows that are left out.")
-        return Result(predictor, "general", findings, objective=trace, notes=tuple(notes))
+        state = Reached(trained.parameters, tuned)
+        return Result(predictor, "general", findings, objective=trace, notes=tuple(notes), state=state)
 
     @property
     def _sampler(self) -> Callable[..., Any] | None:
         return None if isinstance(self.prior, gp.Kernel) else self.prior
 
-    def _process(self, model: Model, x: Inputs, values: np.ndarray, measured: int, units: Scaling) -> tuple[Any, str]:
+    def _process(
+        self, model: Model, x: Inputs, values: np.ndarray, measured: int, units: Scaling, same_size: bool
+    ) -> tuple[Any, str]:
         """The prior in the model's units, and in words."""
         if self._sampler is not None:
             sizes = [measured, 2 * _PILOT_ROWS]
             return ImplicitProcess.traced(self._sampler, model, x, sizes, units), "The implicit prior over functions"
         has_few_columns = sum(part[0].size for part in jax.tree.leaves(x)) <= _MOST_ARD_COLUMNS
         kernel = self.prior if isinstance(self.prior, gp.Kernel) else gp.RBF(ard=has_few_columns)
-        process, kernel = GaussianProcess.fitted(kernel, x, values, units, class_count(model) is not None)
+        process, kernel = GaussianProcess.fitted(kernel, x, values, units, same_size or class_count(model) is not None)
         return process, f"A GP with the kernel {kernel}"
 
 

@@ -13,7 +13,7 @@ from bnnppl.gp.stein import whitened_score
 from bnnppl.methods.functional.functions import function_at
 from bnnppl.methods.functional.measurement import Box
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
-from bnnppl.methods.variational.base import gentle, params_stride
+from bnnppl.methods.variational.base import gentle, kl_share, params_stride
 from bnnppl.program import Batch, Program
 from bnnppl.program.rows import count
 from bnnppl.pytree import pytree, static
@@ -83,8 +83,7 @@ class NegativeFunctionalElbo:
         scores, log_density = jax.vmap(whitened_score)(jittered)
         divergence = cross_entropy / program.temperature + log_density.mean(1).sum()
         slope = slope / program.temperature + scores / self.functions
-        share = jnp.minimum((tick.index + 1) / self.warmup, 1) if self.warmup else 1
-        (gradient,) = pull_back((jnp.ones(()), share * self.kl_weight * slope))
+        (gradient,) = pull_back((jnp.ones(()), kl_share(tick, self.warmup) * self.kl_weight * slope))
         return (rest + self.kl_weight * divergence) / LOSS_UNIT, gradient
 
     def _below_floor(self, program: Program, weights: jax.Array, batch: Batch) -> jax.Array:

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from scipy.linalg import helmert
+from scipy.spatial.distance import cdist
 
-from bnnppl.errors import ModelError
+from bnnppl.errors import DataError, ModelError
+from bnnppl.gp.kernel import as_columns
 from bnnppl.program import Batch, Model, Program
 from bnnppl.program.graph import X, Y
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.program.observation import is_bernoulli, is_categorical
-from bnnppl.program.rows import Inputs, count
+from bnnppl.program.rows import Inputs, count, take
 
 _LOCATED = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.MultivariateNormal)
 _LABEL_MARGIN = 6.0  # by which a row's own class leads the others, in the logits that stand in for its label
@@ -80,6 +82,17 @@ def noisy_values(model: Model, y: np.ndarray) -> np.ndarray:
     elif isinstance(distribution, dist.Poisson):
         y = np.log(y + 0.5)
     return y.reshape(len(y), -1).astype(float)
+
+
+def filled_in(x: Inputs, y: np.ndarray, counted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`y`, (rows, outputs), with each masked target of `rows` taken from the nearest row that has it."""
+    y, columns = y.copy(), as_columns(take(x, rows))
+    for output, is_known in enumerate(counted.T):
+        if not len(known := np.flatnonzero(is_known)[-len(rows) :]):
+            raise DataError(f"FBNN fits its prior to the targets, but output {output} is masked in every row.")
+        nearest = known[cdist(columns, as_columns(take(x, known))).argmin(1)]
+        y[rows, output] = y[np.where(is_known[rows], rows, nearest), output]
+    return y
 
 
 @jax.jit(compiler_options=QUICK_COMPILE)

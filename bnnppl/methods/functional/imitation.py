@@ -51,9 +51,9 @@ class Imitator:
         return cls(program, take(x, order), values[order], spread, rng.choice([-1.0, 1.0], (_PROBES, *values.shape)))
 
     def imitate(self, runner: Runner) -> Imitation:
-        """From the gentlest start that comes close. A start that the user gave is kept as it is."""
+        """From the gentlest start that comes close. A start from the user or an earlier fit is kept as it is."""
         start, steps = runner.starting_points(1)[0], min(int(_WORK / self.program.size), _MOST_STEPS)
-        if runner.start.given is not None or 10 * steps < _MOST_STEPS:
+        if runner.start.given is not None or runner.earlier is not None or 10 * steps < _MOST_STEPS:
             return self.assess(start)
         best = self._solve(runner, start, steps)
         for steepness in _STEEPNESS:

@@ -1,9 +1,10 @@
 """Probabilistic backpropagation."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +46,7 @@ class PBP(Method):
     """
 
     name = "pbp"
+    refit_defaults: ClassVar[Mapping[str, Any]] = {"passes": 4}
 
     passes: int | None = None
     draws: int = 1000
@@ -56,9 +58,8 @@ class PBP(Method):
 
     def run(self, program: Program, runner: Runner) -> Result:
         start, rows, rng = runner.start, int(program.rows), runner.rng()
-        point = (
-            start.centre if start.given is None else np.where(np.isnan(start.given[0]), start.centre, start.given[0])
-        )
+        given = start.given if runner.earlier is None else runner.earlier.weights
+        point = start.centre if given is None else np.where(np.isnan(given[0]), start.centre, given[0])
         network = find_network(program, point)
         passes = self.passes or int(np.clip(_MOST_UPDATES // rows, _PASSES // 4, _PASSES))
         longest_move = _LONGEST_MOVE * np.maximum(start.prior_spread, 1)
@@ -66,7 +67,7 @@ class PBP(Method):
         x, y, weight = jax.device_get((first_inputs(program), *observed(program, point)))
         weight = weight * (np.arange(len(y)) < rows)[:, None]
         prior = jax.device_get(_prior(network, program, point))
-        means = _first_means(network, program, runner, prior)
+        means = _first_means(network, prior, given, runner.rng())
         state = _State(
             means, prior.variances, prior.noise, x, y, weight, np.arange(len(y)), np.zeros(()), np.zeros(y.shape[1])
         )
@@ -162,9 +163,10 @@ def _prior_of(network: ReluNetwork, program: Program, point: jax.Array) -> _Prio
 _prior = jax.jit(_prior_of, static_argnums=0, compiler_options=QUICK_COMPILE)
 
 
-def _first_means(network: ReluNetwork, program: Program, runner: Runner, prior: _Prior) -> list[np.ndarray]:
-    """The prior's, moved a little so that hidden units differ; or the user's own start."""
-    rng, given = runner.rng(), runner.start.given
+def _first_means(
+    network: ReluNetwork, prior: _Prior, given: np.ndarray | None, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The prior's, moved a little so that hidden units differ; or the `given` start."""
     jostle = len(prior.means) > 1
     means = [
         mean + jostle * spread * rng.standard_normal(mean.shape) / math.sqrt(len(mean))

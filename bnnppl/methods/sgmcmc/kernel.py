@@ -36,7 +36,9 @@ class WarmUp:
 
     def step(self, program: Program, state: State, tick: Tick) -> State:
         tuning = state.tuning
-        dynamics = _dynamics(self.plan, tuning, tuning.step_size, tuning.friction, program.temperature)
+        dynamics = _dynamics(
+            self.plan.at_present(program), tuning, tuning.step_size, tuning.friction, program.temperature
+        )
         tuning, particle = tune(program, self.plan, tuning, integrate(program, state.particle, dynamics, tick), tick)
         return state._replace(particle=particle, tuning=tuning)
 
@@ -82,7 +84,8 @@ class Langevin:
         tuning, following = state.tuning, state.iteration + 1
         step_size = self.schedule.step_size(tuning.step_size, following)
         temperature = program.temperature * self.schedule.has_noise(following)
-        return _dynamics(self.plan, tuning, step_size, self._friction(tuning, following), temperature)
+        friction = self._friction(tuning, following)
+        return _dynamics(self.plan.at_present(program), tuning, step_size, friction, temperature)
 
     def _friction(self, tuning: Tuning, count: jax.Array) -> jax.Array | float:
         return 1.0 if self.plan.friction == 1 else jnp.minimum(tuning.friction * self.schedule.pace(count), 1)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
@@ -35,6 +35,13 @@ class StochasticGradient(Sampler):
 
     step_power: ClassVar[int] = 1  # `step_size` is the integrator's step to this power
     peak: ClassVar[float] = 1.0  # the schedule's largest factor on the step that warm-up ends with
+    refit_defaults: ClassVar[Mapping[str, Any]] = {
+        "chains": 2,
+        "warmup": 500,
+        "draws": 20,
+        "thin": 15,
+        "batch_size": 64,
+    }
 
     draws: int = _DRAWS
     warmup: int | None = None
@@ -61,7 +68,7 @@ class StochasticGradient(Sampler):
     def kernel(self, program: Program) -> tuple[Langevin, int]:
         """The kernel that samples, whose `plan` is for `WarmUp`, and its steps between draws."""
         program.require_independent_rows()
-        rows = int(program.rows)
+        rows = program.planned_rows
         largest = 128 if program.model.has_convolutions else 512
         used = min(rows, self.batch_size or int(np.clip(math.ceil(rows / 5), 32, largest)))
         steps = _default_steps(program, used)
@@ -75,6 +82,8 @@ class StochasticGradient(Sampler):
         warmup = steps // 3 if self.warmup is None else self.warmup
         is_augmented = program.augmentation is not None
         plan = Plan(warmup, self.mass, rows / used, self._corrects_noise, step_size, friction, is_augmented)
+        if program.grows and used < rows:
+            plan = plan._replace(batch_of_growing_rows=used)
         return Langevin(plan, schedule, used if used < rows else None, self.step_power, self.step_size is None), thin
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
@@ -82,6 +91,9 @@ class StochasticGradient(Sampler):
         tuner, steps = WarmUp(kernel.plan), kernel.plan.steps
         firsts = [tuner.start(program, runner.start, weights, rng) for weights in runner.starting_points(self.chains)]
         states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
+        if runner.earlier is not None:
+            geometry = runner.earlier.state.states.tuning.geometry
+            states = states._replace(tuning=states.tuning._replace(geometry=geometry))
         if steps:
             states, _ = runner.run(program, tuner, states, steps, phase="warm-up", batch_size=kernel.batch_size)
             require_finite_start(states.tuning.undone.max() < steps)
@@ -142,7 +154,7 @@ class StochasticGradient(Sampler):
 
 def _default_steps(program: Program, batch_size: int) -> int:
     """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs, or 8 on images."""
-    rows = int(program.rows)
+    rows = program.planned_rows
     if program.model.has_convolutions:  # a filter's weights are used at every position, so steps are dear
         return int(max(3_750, 8 * rows / batch_size))
     work = program.size * (batch_size + 100)  # moving a weight costs about as much as 100 rows of its gradient

@@ -64,6 +64,12 @@ class Plan(NamedTuple):
     step_size: float | None  # None to find it
     friction: float | None  # likewise
     is_augmented: bool = False  # so that even all the rows give a noisy gradient, and an epoch's errors do not cancel
+    batch_of_growing_rows: int | None = None  # its size, if `batches` is only an upper limit
+
+    def at_present(self, program: Program) -> "Plan":
+        """With the batches in an epoch of the rows that there are now: a traced number, if they grow."""
+        size = self.batch_of_growing_rows
+        return self if size is None else self._replace(batches=jnp.maximum(program.rows / size, 1))  # type: ignore[arg-type]
 
 
 def first_tuning(program: Program, plan: Plan, start: Start, weights: Any, rng: np.random.Generator) -> Tuning:
@@ -92,6 +98,7 @@ def tune(program: Program, plan: Plan, tuning: Tuning, move: Move, tick: Tick) -
         observe = partial(observe_noise, geometry, gradient - tuning.gradient, 2 * rate / _PROBE_EVERY)
         geometry = jax.lax.cond(is_finite & (count % 2 == 0), observe, lambda: geometry)
 
+    plan = plan.at_present(program)
     slowest = tuning.step_size / jnp.sqrt(jnp.mean((tuning.prior_spread / geometry.scale) ** 2))
     friction = plan.friction or jnp.clip(slowest, *_FRICTIONS)
     heat = _MAX_HEAT * _FIRST_HEAT ** jnp.maximum((_COOLED - progress) / (_COOLED - _DESCENT), 0)

@@ -1,23 +1,31 @@
 """What the methods that fit a Gaussian to the weights share: their settings, their step lengths and their findings."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bnnppl.methods.method import Method, Result
-from bnnppl.methods.training import MAX_STEPS, Schedule, Trained
+from bnnppl.methods.training import MAX_STEPS, Objective, Schedule, Trained, Update, train
 from bnnppl.methods.variational.collapse import examine_scales, real_weights
 from bnnppl.posterior import Findings
 from bnnppl.program import Program, Start
 from bnnppl.pytree import pytree
-from bnnppl.runner import Runner
+from bnnppl.runner import Runner, Tick
 
 RELATIVE_STEP = 0.02  # Adam's step, as a share of a weight's size
 _WARMUP = 1000
+
+
+class Reached(NamedTuple):
+    """What a warm refit goes on from."""
+
+    parameters: Any
+    kept: Any  # whatever else the method must not choose anew
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +43,7 @@ class Variational(Method):
     """
 
     optimises_params = True
+    refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 300, "warmup": 0}
 
     steps: int | None = None
     batch_size: int | None = None
@@ -52,14 +61,39 @@ class Variational(Method):
     def warmup_steps(self) -> int:
         return min(_WARMUP, (self.steps or MAX_STEPS) // 5) if self.warmup is None else self.warmup
 
-    def result(self, program: Program, runner: Runner, trained: Trained, predictor: Any, path: str) -> Result:
+    def optimise(
+        self,
+        program: Program,
+        runner: Runner,
+        objective: Objective | Update,
+        first: Any,
+        batch_size: int | None,
+        default_step: float = RELATIVE_STEP,
+    ) -> Trained:
+        """From the parameters `first`; or, in a warm refit, from the earlier result's `state`."""
+        (trained,) = train(
+            program,
+            runner,
+            objective,
+            [first if runner.earlier is None else runner.earlier.state.parameters],
+            step_size=self.step_size or default_step,
+            steps=self.steps,
+            warmup=self.warmup_steps,
+            batch_size=batch_size,
+        )
+        return trained
+
+    def result(
+        self, program: Program, runner: Runner, trained: Trained, predictor: Any, path: str, kept: Any = None
+    ) -> Result:
         """`predictor` has each weight's mean and standard deviation as `loc` and `scale`."""
         run = trained.findings("ELBO")
         scales = examine_scales(program, runner.start, predictor.loc, predictor.scale)
         trace = -trained.losses
         finite = trace[np.isfinite(trace)]
         checks = {"ELBO": float(finite[-math.ceil(len(finite) / 10) :].mean()), **run.checks, **scales.checks}
-        return Result(predictor, path, Findings(checks, run.faults, run.warnings + scales.warnings), objective=trace)
+        findings = Findings(checks, run.faults, run.warnings + scales.warnings)
+        return Result(predictor, path, findings, objective=trace, state=Reached(trained.parameters, kept))
 
 
 @pytree
@@ -76,6 +110,23 @@ class Sizes:
 
     def stride(self, loc: jax.Array, decay: Any) -> jax.Array:
         return jnp.where(self.is_real, decay * (self.spread + jnp.abs(loc - self.centre)), gentle(decay))
+
+
+def annealed_gradient(
+    terms: Callable[[Any], tuple[jax.Array, jax.Array]], parameters: Any, tick: Tick, warmup: int
+) -> tuple[jax.Array, Any]:
+    """The negative ELBO, and its gradient with the KL weighted for the warm-up. `terms` gives the fit and the KL."""
+
+    def loss(parameters: Any) -> tuple[jax.Array, jax.Array]:
+        fit, divergence = terms(parameters)
+        return kl_share(tick, warmup) * divergence - fit, divergence - fit
+
+    gradient, value = jax.grad(loss, has_aux=True)(parameters)
+    return value, gradient
+
+
+def kl_share(tick: Tick, warmup: int) -> Any:
+    return jnp.minimum((tick.index + 1) / warmup, 1) if warmup else 1
 
 
 def gentle(decay: Any) -> jax.Array:

@@ -11,8 +11,8 @@ import optax
 
 from bnnppl.errors import ModelError
 from bnnppl.methods.method import Result
-from bnnppl.methods.training import default_batch_size, train
-from bnnppl.methods.variational.base import RELATIVE_STEP, Variational, params_stride
+from bnnppl.methods.training import default_batch_size
+from bnnppl.methods.variational.base import Variational, annealed_gradient, params_stride
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import Model, Program
 from bnnppl.program.graph import KEY, Graph
@@ -48,18 +48,13 @@ class Guide(Variational):
     def run(self, program: Program, runner: Runner) -> Result:
         if runner.start.given is not None and not is_autoguide_class(self.guide):
             raise ModelError("This guide sets its own start, so `init=` would be ignored. Pass an autoguide's class.")
-        guide = trace_guide(self.guide, program, runner.starting_points(1)[0], int(runner.rng().integers(2**31)))
+        if runner.earlier is None:
+            guide = trace_guide(self.guide, program, runner.starting_points(1)[0], int(runner.rng().integers(2**31)))
+        else:
+            guide = runner.earlier.state.kept
         batch_size, params = default_batch_size(program, self.batch_size), np.asarray(program.params)
-        (trained,) = train(
-            program,
-            runner,
-            _NegativeElbo(guide.graph, self.warmup_steps),
-            [_Parameters(guide.parameters, params if program.learns_params else None)],
-            step_size=self.step_size or RELATIVE_STEP,
-            steps=self.steps,
-            warmup=self.warmup_steps,
-            batch_size=batch_size,
-        )
+        first = _Parameters(guide.parameters, params if program.learns_params else None)
+        trained = self.optimise(program, runner, _NegativeElbo(guide.graph, self.warmup_steps), first, batch_size)
         parameters, learned = trained.parameters
         rng = runner.rng()
         few = GuideDraws(
@@ -67,7 +62,7 @@ class Guide(Variational):
         )
         weights = few.map(program.model, GuideDraws.weights, ())
         predictor = replace(few, draws=few.seeds(rng, self.draws), loc=weights.mean(0), scale=weights.std(0))
-        return self.result(program, runner, trained, predictor, program.path(batch_size))
+        return self.result(program, runner, trained, predictor, program.path(batch_size), kept=guide)
 
 
 @pytree
@@ -102,18 +97,16 @@ class _NegativeElbo:
         return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
     def gradient(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, _Parameters]:
-        def loss(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
+        def fit_and_divergence(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
             current = program if parameters.params is None else program.with_params(parameters.params)
             known = self.graph.bind({GUIDE: parameters.guide, PARAMS: current.params, KEY: tick.key})
             draw = self.graph.evaluate(self.graph.outputs, known)
             fit = current.log_likelihood(draw["weights"], tick.batch)
             fit /= program.temperature * program.likelihood_temperature
             divergence = draw["log_q"] - current.log_prior(draw["weights"]) / program.temperature
-            weight = jnp.minimum((tick.index + 1) / self.warmup, 1) if self.warmup else 1
-            return weight * divergence - fit, divergence - fit
+            return fit, divergence
 
-        gradient, value = jax.grad(loss, has_aux=True)(parameters)
-        return value, gradient
+        return annealed_gradient(fit_and_divergence, parameters, tick, self.warmup)
 
     def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
         own = jax.tree.map(lambda parameter: decay * (_UNIT + jnp.abs(parameter)), parameters.guide)

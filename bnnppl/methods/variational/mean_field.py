@@ -12,8 +12,8 @@ import numpy as np
 import optax
 
 from bnnppl.methods.method import Result
-from bnnppl.methods.training import default_batch_size, train
-from bnnppl.methods.variational.base import RELATIVE_STEP, Sizes, Variational, gentle, params_stride
+from bnnppl.methods.training import default_batch_size
+from bnnppl.methods.variational.base import Sizes, Variational, annealed_gradient, gentle, params_stride
 from bnnppl.methods.variational.elbo import elbo_terms, is_cold
 from bnnppl.posterior import GaussianDraws
 from bnnppl.program import Program
@@ -57,16 +57,8 @@ class MeanField(Variational):
         elbo = _NegativeElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
         scale = self.initial_scale * runner.start.spread * min(program.temperature, 1) ** 0.5
         params = np.asarray(program.params) if program.learns_params else None
-        (trained,) = train(
-            program,
-            runner,
-            elbo,
-            [_Parameters(runner.starting_points(1)[0], np.log(scale), params)],
-            step_size=self.step_size or RELATIVE_STEP,
-            steps=self.steps,
-            warmup=self.warmup_steps,
-            batch_size=batch_size,
-        )
+        first = _Parameters(runner.starting_points(1)[0], np.log(scale), params)
+        trained = self.optimise(program, runner, elbo, first, batch_size)
         loc, log_scale, params = trained.parameters
         seeds, scale = GaussianDraws.seeds(runner.rng(), self.draws), np.exp(log_scale)
         predictor = GaussianDraws(seeds, loc, scale, np.asarray(program.params) if params is None else params)
@@ -91,17 +83,15 @@ class _NegativeElbo:
         return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
     def gradient(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, _Parameters]:
-        def loss(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
+        def fit_and_divergence(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
             loc, log_scale, params = parameters
             current = program if params is None else program.with_params(params)
             noises = [partial(_signed_normal, tick, sign) for sign in ((1, -1) if is_cold(program) else (1,))]
             terms = [elbo_terms(current, self.placement, loc, log_scale, noise, tick.batch) for noise in noises]
             fit, divergence = (jnp.stack(term).mean() for term in zip(*terms, strict=True))
-            weight = jnp.minimum((tick.index + 1) / self.warmup, 1) if self.warmup else 1
-            return weight * divergence - fit, divergence - fit
+            return fit, divergence
 
-        gradient, value = jax.grad(loss, has_aux=True)(parameters)
-        return value, gradient
+        return annealed_gradient(fit_and_divergence, parameters, tick, self.warmup)
 
     def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
         """A mean first moves in proportion to its size, and in the end in proportion to its own scale."""

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnnppl.methods.method import Result
-from bnnppl.methods.training import Update, default_batch_size, train
+from bnnppl.methods.training import Update, default_batch_size
 from bnnppl.methods.variational.base import RELATIVE_STEP, Sizes, Variational, gentle, params_stride
 from bnnppl.methods.variational.curvatures import Curvature, Sample
 from bnnppl.methods.variational.elbo import is_cold
@@ -83,18 +83,11 @@ class NaturalGradient(Variational):
             is_automatic=self.step_size is None,
         )
         loc = runner.starting_points(1)[0]
-        rows = None if batch_size is None else runner.rng().choice(int(program.rows), batch_size, replace=False)
+        total = int(program.rows)
+        rows = None if batch_size is None else runner.rng().choice(total, batch_size, replace=total < batch_size)
         precision = jax.device_get(_first_precision(update, program, loc, rows))
-        (trained,) = train(
-            program,
-            runner,
-            update,
-            [_Parameters(loc, precision, np.asarray(program.params))],
-            step_size=self.step_size or _LARGEST_STEP,
-            steps=self.steps,
-            warmup=self.warmup_steps,
-            batch_size=batch_size,
-        )
+        first = _Parameters(loc, precision, np.asarray(program.params))
+        trained = self.optimise(program, runner, update, first, batch_size, _LARGEST_STEP)
         loc, precision, params = trained.parameters
         predictor = curvature.predictor(runner.rng(), self.draws, loc, precision, params, program.temperature)
         return self.result(program, runner, trained, predictor, curvature.path(program, batch_size))
