@@ -1,5 +1,6 @@
 """Gives every column of a table one of three types: floats, timestamps or categories."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from pandas.api.types import infer_dtype, is_complex_dtype, is_datetime64_any_dt
 from bnnppl.errors import DataError
 from bnnppl.tables.columns import Column, Notation
 from bnnppl.tables.features import as_labels
+from bnnppl.tables.numerals import CURRENCY
 from bnnppl.tables.options import ReadOptions
 from bnnppl.tables.text import quoted
 
@@ -67,8 +69,8 @@ def _shared(notations: Iterable[Notation], kind: str) -> str | None:
 
 
 def _check_unit(name: str, found: Notation, fitted: Notation) -> None:
-    # A bare 0.07 may have been 7% in a spreadsheet; other units only say what the bare numbers meant.
-    if found.unit and found.unit.lower() != fitted.unit.lower() and (fitted.unit or found.unit == "%"):
+    # A currency only says what bare numbers meant, but 7% or 7k is not 7.
+    if found.unit and found.unit != fitted.unit and (fitted.unit or not re.fullmatch(CURRENCY, found.unit)):
         before = f"in {quoted(fitted.unit)}" if fitted.unit else "bare numbers"
         raise DataError(f"Column {quoted(name)} is in {quoted(found.unit)}, but the fitted values were {before}.")
 

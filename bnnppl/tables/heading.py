@@ -92,7 +92,8 @@ def _recognise(rows: list[Row], width: int, fitted: Schema) -> tuple[Row | None,
     for cells in sample[start + 1 : start + 3]:
         numbers = [cell for name, cell in zip(names, cells, strict=False) if kinds.get(name) == "number"]
         units = [cell for cell in numbers if cell not in MISSING_NUMBER]
-        if len(units) < 2 or any(re.match(r"\W*\d", cell) for cell in units):
+        is_alone = len(numbers) > 1 and sum(cell not in MISSING_NUMBER for cell in cells) == 1
+        if len(units) < (1 if is_alone else 2) or any(re.match(r"\W*\d", cell) for cell in units):
             break
         start += 1
     return header, start + 1

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-_CURRENCY = "[$€£¥₹]"
+CURRENCY = "[$€£¥₹]"
 _NUMBER = r"""
     (?P<bracket>\()? (?P<sign>[-+])? (?P<currency>{currency})? \ ? (?P<late_sign>-)?
     (?P<digits> (?: [1-9]\d{{0,2}} (?: [{group}\ '’] \d{{2,3}} )* [{group}\ '’] \d{{3}} | \d+ ) (?: [{mark}] \d* )?
@@ -16,7 +16,7 @@ _NUMBER = r"""
     \ ? (?P<unit> (?: {currency} | [%°] | [^\W\d_] ) (?: [^\W\d_] | [/%°] ){{0,11}} (?: (?<=m)[23] )? )? (?(bracket)\))
 """
 _PATTERNS = {
-    mark: re.compile(_NUMBER.format(currency=_CURRENCY, mark=mark, group=group), re.VERBOSE)
+    mark: re.compile(_NUMBER.format(currency=CURRENCY, mark=mark, group=group), re.VERBOSE)
     for mark, group in (".,", ",.")
 }
 _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)

@@ -15,6 +15,9 @@ from bnnppl.errors import DataError
 from bnnppl.tables import limits
 from bnnppl.tables.text import listed, quoted, tidy
 
+_NUMBERS = ("boolean", "integer", "floating", "decimal", "null")
+_TIMES = ("timestamp", "date", "time", "duration")
+_TEXTS = ("string", "large_string", "string_view")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -90,9 +93,7 @@ def _unpacked_text(column: pa.ChunkedArray) -> int:
 def _is_plain(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return _is_plain(kind.value_type)
-    tests = ("boolean", "integer", "floating", "decimal", "string", "large_string", "string_view", "null")
-    tests += ("timestamp", "date", "time", "duration")
-    return any(getattr(pa.types, f"is_{test}")(kind) for test in tests)
+    return any(getattr(pa.types, f"is_{test}")(kind) for test in (*_NUMBERS, *_TIMES, *_TEXTS))
 
 
 @contextmanager

@@ -17,11 +17,11 @@ from bnnppl.tables.cells import Row
 from bnnppl.tables.options import ReadOptions
 from bnnppl.tables.text import listed, name_key, quoted
 
-# Real workbooks are packed 3 to 30 times. Any may unpack to SMALL bytes; of its parts, only cells may take more.
-MAX_PACKING = 100
-SMALL = 50_000_000
-_CELL_PARTS = re.compile(r"xl/(worksheets/[^/]+|sharedStrings\.xml)", re.IGNORECASE)
-_UNREAD_PARTS = re.compile(r"xl/(media/.*|pivotCache/.*|calcChain\.xml|model/.*)")
+MAX_PACKING = 100  # real workbooks unpack to 3 to 30 times their size
+SMALL = 5_000_000  # bytes to which any workbook may unpack
+MAX_SETTINGS = 50_000_000  # bytes in a part that holds no cells, such as the styles
+_LAST_ROW = 2**20  # of an Excel sheet
+_DATA_PARTS = re.compile(r"xl/(worksheets/|sharedStrings|calcChain|pivotCache/|media/|model/)", re.IGNORECASE)
 _HEAD = 1000  # rows that show how wide a table is
 
 
@@ -37,7 +37,7 @@ def read_rows(file: BinaryIO, options: ReadOptions) -> tuple[Iterator[Row], list
     most = max(SMALL, MAX_PACKING * size)
     file.seek(0)
     with _damage_named():
-        sheets = _xlsx_sheets(file, most) if is_zip else _xls_sheets(file)
+        sheets = _xlsx_sheets(file) if is_zip else _xls_sheets(file)
         sheet = _choose(sheets, options.sheet)
     others = [other.name for other in sheets if other.is_visible and other is not sheet]
     notes = [f"Read the sheet {quoted(sheet.name)}, and not {listed(others)} (--sheet NAME says otherwise)."]
@@ -58,16 +58,15 @@ def _damage_named() -> Iterator[None]:
         ) from error
 
 
-def _xlsx_sheets(file: BinaryIO, most: int) -> list[Sheet]:
+def _xlsx_sheets(file: BinaryIO) -> list[Sheet]:
     import openpyxl
 
     # zipfile gives no more of a part than its stated size.
-    parts = [part for part in zipfile.ZipFile(file).infolist() if not _UNREAD_PARTS.fullmatch(part.filename)]
-    size = sum(part.file_size for part in parts)
-    limits.check(bytes=size)
-    _check_packing(size, most)
-    if any(part.file_size > SMALL for part in parts if not _CELL_PARTS.fullmatch(part.filename)):
-        raise DataError(f"The workbook's styles or settings pass the limit of {SMALL:,} bytes. Save the sheet as CSV.")
+    parts = zipfile.ZipFile(file).infolist()
+    limits.check(bytes=sum(part.file_size for part in parts))
+    _check_packing(sum(max(part.file_size - MAX_PACKING * part.compress_size, 0) for part in parts), SMALL)
+    if any(part.file_size > MAX_SETTINGS for part in parts if not _DATA_PARTS.match(part.filename)):
+        raise DataError(f"The workbook's styles pass the limit of {MAX_SETTINGS:,} bytes. Save the sheet as CSV.")
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # many programs state them wrongly
@@ -119,7 +118,11 @@ def _rows(sheet: Sheet, decimal: str, most: int) -> Iterator[Row]:
     cell_count = characters = last = 0
     with _damage_named():
         for line, values in enumerate(sheet.values(), 1):
-            limits.check(rows=line, cells=(cell_count := cell_count + len(values)))
+            if line > _LAST_ROW:
+                raise DataError(f"The sheet has more than Excel's limit of {_LAST_ROW:,} rows.")
+            if not values:
+                continue
+            limits.check(columns=len(values), cells=(cell_count := cell_count + len(values)))
             if values.count(None) == len(values):
                 continue
             cells = ["" if value is None else _text(value, decimal) for value in values]

@@ -40,6 +40,7 @@ def read(tmp_path):
         ),
         ("city;day;weight\nRome;;\n;;\n\naverage;;\n", [["Rome", GAP, GAP], [GAP] * 3, ["average", GAP, GAP]]),
         ("city;day;weight\n;;5\n;;\n", [[GAP, GAP, 5], [GAP] * 3]),
+        ("city;day;weight;price\n;;-;$\n;;5;\n", [[GAP, GAP, 5]]),
         ("New flats\ncity;day;weight;price\n;;kg;EUR\n;;5;\nTotal;;5;\n;;;\n;;;\n", [[GAP, GAP, 5]]),
     ],
 )
@@ -72,6 +73,7 @@ def test_marks_of_missing_values_are_remembered(read):
         ("city;day;weight\nOslo;;5 g\n", FITTED, "is in 'g', but the fitted values were in 'kg'"),
         ("Oslo;;5;1\n", FITTED, "No line holds the names.*--header 0"),
         ("city;day;weight\n", FITTED, "no rows of data"),
+        ("size\n7%\n", LONE, "is in '%', but the fitted values were bare numbers"),
         ("size;price\n1,234;\n", LONE, "'1,234' is ambiguous"),
     ],
 )
