@@ -1,5 +1,6 @@
 """The netCDF file: ArviZ's groups, and a group "bnnppl" with a JSON header and the arrays that it refers to."""
 
+import io
 import json
 import math
 import os
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import h5netcdf
 import h5py
@@ -61,7 +62,8 @@ class Writer:
         text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
         if len(text) > MAX_HEADER_BYTES:
             raise DataError(f"The fit's names and labels take more than the limit of {MAX_HEADER_BYTES:,} bytes.")
-        with _replacing(path) as stream, h5netcdf.File(stream, "w") as file:
+        content = io.BytesIO()  # HDF5 can crash the process when a write fails, as on a full disk
+        with h5netcdf.File(content, "w") as file:
             file.attrs.update({_VERSION: FORMAT, "inference_library": "bnnppl", "method": plain(method)})
             for name, arrays in self._draws.items():
                 _write_draws(file.create_group(name), arrays)
@@ -70,6 +72,7 @@ class Writer:
             own["header"].attrs["crc32"] = zlib.crc32(text)
             for name, parts in self._packed.items():
                 _write_packed(own, name, [part for part in parts if part.size])
+        _replace(path, content.getbuffer())
 
 
 class Reader:
@@ -158,25 +161,23 @@ def check_destination(path: Location, overwrite: bool = False) -> None:
     raise DataError(f"{name} exists and is not a bnnppl fit, so it is left as it is. Name another file, or delete it.")
 
 
-@contextmanager
-def _replacing(path: Location) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once it is whole and on the disk."""
+def _replace(path: Location, content: memoryview) -> None:
+    """Through a new file, which takes the place of `path` once it is whole and on the disk."""
     target = Path(os.path.realpath(path))  # a link keeps pointing at the fit
     partial = target.with_name(f".bnnppl-{secrets.token_hex(6)}.part")
     try:
-        with open(partial, "x+b") as stream:
-            try:
-                if target.exists():
-                    shutil.copymode(target, partial)
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-                stream.close()
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+        with open(partial, "xb") as stream:
+            if target.exists():
+                shutil.copymode(target, partial)
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
     except OSError as error:
-        raise DataError(f"{plain(os.fspath(path))} cannot be written: {error.strerror or error}.") from error
+        raise DataError(f"{plain(os.fspath(path))} cannot be written: {error.strerror}.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 def _write_draws(group: h5netcdf.Group, arrays: Mapping[str, np.ndarray]) -> None:

@@ -25,8 +25,8 @@ _SMALL, _FEW_ROWS = 2**20, 127
 
 def structure_of(traced: Traced, rows: int) -> Structure:
     model, y = traced.model, traced.model.probe.inputs[Y]
-    target = (None, None) if y is None else (y.aval.shape[1:], y.aval.dtype.name)
-    return Structure(model.numerics, traced.scaling, rows, *target, model.coupling, *_shapes(model))
+    shape, dtype = (None, None) if y is None else (y.aval.shape[1:], y.aval.dtype.name)
+    return Structure(model.numerics, traced.scaling, rows, shape, dtype, model.coupling, *_shapes(model))
 
 
 def settled_by_data(given: Any, fitted: Any) -> dict[str, list[Any]]:
@@ -71,8 +71,8 @@ def _shapes(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _check_sites(model: Model, structure: Structure) -> None:
-    kinds = zip(("site", "`param` site"), _shapes(model), (structure.sites, structure.params), strict=True)
-    for kind, own, saved in kinds:
+    fitted: list[dict[str, Any]] = [structure.sites, structure.params]
+    for kind, own, saved in zip(("site", "`param` site"), _shapes(model), fitted, strict=True):
         gained, lost = ([name for name in a if name not in b] for a, b in ((own, saved), (saved, own)))
         changes = [f"has the {kind} {name!r}, which the fit lacks" for name in gained[:1]]
         changes += [f"lacks the fit's {kind} {name!r}" for name in lost[:1]]

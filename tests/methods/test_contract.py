@@ -1,8 +1,11 @@
 """What holds for every method."""
 
 import contextlib
+import subprocess
+import sys
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ import torch
 import bnnppl as bp
 from bnnppl.methods import METHODS, resolve
 from bnnppl.posterior import WeightDraws
+from bnnppl.storage import read_diagnosis
 from tests.problems import linear, linear_data, linear_posterior, network, observe, wave_data, weight
 from tests.program.pyro.programs import network as network_in_pyro
 
@@ -99,6 +103,18 @@ def test_it_is_diagnosed(posterior):
     assert diagnosis.checks
     assert (diagnosis.max_rhat is not None) == posterior.is_mcmc
     assert diagnosis.status != ("approximate" if posterior.is_mcmc else "converged")
+
+
+@pytest.fixture(scope="module")
+def saved_fits(tmp_path_factory):
+    return tmp_path_factory.mktemp("fits")
+
+
+def test_it_is_saved_with_its_diagnosis(posterior, saved_fits, request):
+    path = saved_fits / f"{request.node.callspec.id}.nc"
+    posterior.save(path)
+    assert repr(read_diagnosis(path)) == repr(posterior.diagnose())
+    np.savez(path.with_suffix(".npz"), x=X_TEST, draws=posterior.predict(X_TEST).draws, summary=posterior.summary())
 
 
 def test_a_few_more_rows_compile_nothing():
@@ -187,3 +203,13 @@ def test_bad_settings_are_refused(name):
     assert resolve(name.upper()) == METHODS[name]()
     with pytest.raises(ValueError, match=f"Did you mean '{name}'"):
         resolve(name + "s")
+
+
+def test_the_fits_saved_above_reopen_in_a_new_process(saved_fits):
+    names = sorted(path.stem for path in saved_fits.glob("*.nc"))
+    if not names:
+        pytest.skip("no fit was saved in this run")
+    command = [sys.executable, "-m", "tests.storage.reopen", saved_fits]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert run.returncode == 0, run.stderr
+    assert sorted(run.stdout.split()) == names
