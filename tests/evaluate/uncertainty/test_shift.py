@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,9 @@ import pytest
 import bnnppl as bp
 from bnnppl.evaluate import corrupt
 from bnnppl.evaluate.uncertainty.corruptions import OF_IMAGES
+from bnnppl.tables.encoding import Encoding
+from bnnppl.tables.schema import Schema
+from bnnppl.tables.target import Target
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +106,14 @@ def test_each_row_of_the_shift_table_scores_the_shifted_rows(classifier, x, labe
             np.testing.assert_array_equal(table.loc[name, key[0]].loc[key[1]], expected)
     by_default = bp.evaluate.shift(classifier, x, labels, intensities=[], resamples=0)
     assert list(by_default.index.unique("shift")) == ["noise", "offset", "tails"]
+
+
+def test_a_posterior_of_a_raw_table_takes_that_tables_text_and_labels(classifier, x, labels):
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "c": x[:, 2]})
+    encoding = Encoding.fit(frame)
+    raw = replace(classifier, table=Schema.of(encoding, Target("kind", ("ant", "bee", "cat")), encoding.apply(frame)))
+    names = pd.Series(np.array(["ant", "bee", "cat"])[labels]).where(np.arange(len(x)) > 0)
+    options = {"shifts": ["noise", "tails"], "intensities": [2], "resamples": 0}
+    found = bp.evaluate.shift(raw, frame.assign(note="unused"), names, **options)
+    expected = bp.evaluate.shift(classifier, x, np.where(names.isna(), np.nan, labels), **options)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
