@@ -52,7 +52,7 @@ def own_sections(comparison: "Comparison", colours: Colours) -> list[Section]:
     other = "Brier score" if comparison.setting.is_classification else "CRPS"
     note = (
         f"These reward honest probabilities: a higher log-likelihood and a lower {other} are better. {_INTERVALS} The "
-        f"difference is in log-likelihood from {comparison.reference.name}, row by row, so its interval is narrower."
+        f"difference is in log-likelihood from {comparison.reference.name}, row by row."
     )
     sections = [replace(_of_table(table, colours), title="Proper scores", note=note)]
     if reference.probs is not None:

@@ -52,7 +52,7 @@ def prior_check(result: "evaluate.PriorCheck", *, axes: Sequence[Axes] | None = 
 def prior_draws(result: "evaluate.PriorCheck", feature: int = 0, *, axes: Axes | None = None) -> Axes:
     """Some function draws and their 90% band, with the targets as dots. `feature` counts through `result.curves`."""
     axes, curves = _one(axes), result.curves[feature]
-    band = np.quantile(curves.draws[np.isfinite(curves.draws).all(1)], [0.05, 0.95], axis=0, method="nearest")
+    band = pd.DataFrame(curves.draws).quantile([0.05, 0.95], interpolation="nearest").to_numpy()  # it skips NaN
     axes.fill_between(curves.grid, *band, color=PALETTE[0], alpha=0.12, linewidth=0)
     lines = curves.draws[: _LINES if curves.is_slice else 3]
     axes.plot(curves.grid, lines.T, color=PALETTE[0], linewidth=0.7, alpha=0.7)

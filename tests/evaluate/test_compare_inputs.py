@@ -149,6 +149,6 @@ def test_posteriors_of_other_rows_are_refused(conjugate):
     ],
 )
 def test_mistakes_are_named_before_anything_is_fitted(options, message, monkeypatch):
-    monkeypatch.setattr("bnnppl.evaluate.comparing.fit", lambda *_, **__: pytest.fail("a fit was started"))
+    monkeypatch.setattr("bnnppl.evaluate.comparing.fit_whole", lambda *_, **__: pytest.fail("a fit was started"))
     with pytest.raises(ValueError, match=message):
         bp.compare(glm(lambda x, w: dist.Normal(x @ w[:, 0])), X, **({"y": X[:, 0], "methods": []} | options))

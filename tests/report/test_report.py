@@ -152,7 +152,7 @@ def test_a_failed_write_keeps_the_old_report_and_leaves_nothing_behind(regressio
         raise OSError(28, "No space left on device")
 
     (tmp_path / "report.html").write_text("old")
-    monkeypatch.setattr(page, "render", lambda _: "new")
+    monkeypatch.setattr(page, "render", lambda *_: "new")
     monkeypatch.setattr(os, "replace", disk_full)
     with pytest.raises(OSError, match=r"report\.html"):
         regression.to_html(tmp_path / "report.html")

@@ -76,8 +76,8 @@ def _headline(table: pd.DataFrame, best: float) -> str:
 
     if best < 1:
         return (
-            f"There is a cold-posterior effect: {gain(best)}. Suspect a prior that is too wide, a likelihood with too "
-            "much noise, data augmentation or an inexact method."
+            f"There is a cold-posterior effect: {gain(best)}. Suspect a prior that does not suit the data, a "
+            "likelihood with too much noise, data augmentation or an inexact method."
         )
     if best > 1:
         return f"A warmer posterior predicts best: {gain(best)}. The model or the method is overconfident."
