@@ -4,6 +4,7 @@ Each ends in a gain and an offset per channel. The gain is 1 plus the site `{nam
 centres it on 1; the offset is the site `{name}_offset`.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -25,7 +26,7 @@ def filter_response_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> 
     """
     require_images(f"Layer {name!r}", x)
     scaled = _affine(name, x, jax.lax.rsqrt(_over_space(jnp.square(x)) + _EPSILON), prior)
-    threshold = prior(f"{name}_threshold", x.shape[-1:])
+    threshold = _spread(prior(f"{name}_threshold", x.shape[-1:]), x)
     return jax.nn.relu(scaled - threshold) + threshold
 
 
@@ -35,9 +36,8 @@ def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRI
         raise ModelError(f"Layer {name!r}: groups={groups} must divide its {x.shape[-1]} channels.")
 
     def mean(values: jax.Array) -> jax.Array:
-        per_channel = _over_space(values)
-        per_group = per_channel.reshape(len(x), groups, -1).mean(-1)
-        return per_group.repeat(x.shape[-1] // groups, -1).reshape(per_channel.shape)
+        per_group = _over_space(values).reshape(len(x), groups, -1).mean(-1)
+        return per_group.repeat(x.shape[-1] // groups, -1)
 
     centre = mean(x)
     return _affine(name, x, jax.lax.rsqrt(_variance(x, centre, mean) + _EPSILON), prior, centre)
@@ -46,7 +46,7 @@ def group_norm(name: str, x: jax.Array, groups: int = 8, prior: Prior = NORM_PRI
 def layer_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
     """Standardise over the last axis (Ba et al., 2016). Over a whole image, use `group_norm` with one group."""
     centred = x - jnp.mean(x, -1, keepdims=True)
-    return _affine(name, centred, jax.lax.rsqrt(jnp.mean(centred * centred, -1, keepdims=True) + _EPSILON), prior)
+    return _affine(name, centred * jax.lax.rsqrt(jnp.mean(centred * centred, -1, keepdims=True) + _EPSILON), 1, prior)
 
 
 def batch_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
@@ -57,24 +57,45 @@ def batch_norm(name: str, x: jax.Array, prior: Prior = NORM_PRIOR) -> jax.Array:
     """
     if x.ndim < 2:
         raise ModelError(f"Layer {name!r} needs an input of shape (rows, *space, channels), not {x.shape}.")
-    axes = range(x.ndim - 1)
-    centre = jnp.mean(x, axes)
-    variance = marked(f"{name} variance", _variance(x, centre, lambda values: jnp.mean(values, axes)))
+
+    def mean(values: jax.Array) -> jax.Array:
+        return _over_space(values).mean(0)
+
+    centre = mean(x)
+    variance = marked(f"{name} variance", _variance(x, centre, mean))
     return _affine(name, x, jax.lax.rsqrt(variance + _EPSILON), prior, marked(f"{name} mean", centre))
 
 
 def _variance(x: jax.Array, centre: jax.Array, mean: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """It is the same about any fixed point; taking it so spares the gradient a pass over the images."""
     fixed = jax.lax.stop_gradient(centre)
-    return mean(jnp.square(x - fixed)) - jnp.square(centre - fixed)
+    return mean(jnp.square(x - _spread(fixed, x))) - jnp.square(centre - fixed)
 
 
 def _over_space(x: jax.Array) -> jax.Array:
-    return jnp.mean(x, range(1, x.ndim - 1), keepdims=True)
+    """The mean, (rows, channels). It is a product, since XLA would sum an image one number at a time."""
+    if x.ndim == 2:
+        return x
+    ones = _ones(x)
+    return jnp.einsum("np,npc->nc", ones, x.reshape(*ones.shape, -1), precision="highest") / ones.shape[1]
 
 
-def _affine(name: str, x: jax.Array, factor: jax.Array, prior: Prior, centre: jax.Array | None = None) -> jax.Array:
+def _spread(values: jax.Array, x: jax.Array) -> jax.Array:
+    """([rows,] channels) at every place of `x`. It is a product, so that the sum in its gradient is one too."""
+    if x.ndim <= 2:
+        return values
+    values = jnp.broadcast_to(values, (len(x), x.shape[-1]))
+    return jnp.matmul(_ones(x)[..., None], values[:, None], precision="highest").reshape(x.shape)
+
+
+def _ones(x: jax.Array) -> jax.Array:
+    return jnp.ones((len(x), math.prod(x.shape[1:-1])), jnp.result_type(x, float))
+
+
+def _affine(
+    name: str, x: jax.Array, factor: jax.Array | int, prior: Prior, centre: jax.Array | None = None
+) -> jax.Array:
     """`gain · factor · (x - centre) + offset`, with one product and one sum on `x` itself."""
     scale = factor * (1 + prior(f"{name}_gain", x.shape[-1:]))
     offset = prior(f"{name}_offset", x.shape[-1:])
-    return x * scale + (offset if centre is None else offset - centre * scale)
+    return x * _spread(scale, x) + _spread(offset if centre is None else offset - centre * scale, x)

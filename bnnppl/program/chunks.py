@@ -21,7 +21,8 @@ Total = Callable[[Any, Any, jax.Array], jax.Array]
 
 def chunk_length(graph: Graph, rows: int) -> int | None:
     """How many of `rows` to take at a time, or None for all. `graph` is the likelihood on any number of rows."""
-    sizes = (var.aval.size for op in graph.operations for var in op.outvars if graph.sources(var) & ROWS)
+    computing = (op for op in graph.operations if op.primitive.name != "reshape")
+    sizes = (var.aval.size for op in computing for var in op.outvars if graph.sources(var) & ROWS)
     per_row = sum(sizes) / graph.rows
     if rows * per_row <= _WHOLE or rows == 1:
         return None

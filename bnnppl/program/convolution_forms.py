@@ -15,7 +15,7 @@ import numpy as np
 _LANES = 16  # float32 numbers in a vector register
 _FULL_WIDTH = 32  # a product with fewer output columns takes as long as one with this many
 _FEW_CHANNELS = 4
-_CACHED = 2**21  # numbers that the cache holds
+_CACHED = 2**19  # numbers that the cache holds
 _LEAST_ROWS = 8  # with fewer, the library's products are too short
 
 
