@@ -17,7 +17,7 @@ from bnnppl.program import Model, Numerics, Scaling, Traced, build_program
 from bnnppl.program.graph import KEY, Graph, X, Y
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
-from bnnppl.runner import Earlier, Runner
+from bnnppl.runner import Earlier, Runner, one_blas_thread
 
 _FIRST_RUNS = 3  # short runs in a row, which make up for the first fit's random start
 _FULL_BATCH_ROOM = 1024  # rows; every step of such a method pays for all of them
@@ -74,7 +74,8 @@ class Refitter:
         for run in range(self._runs, runs):
             seed = int(np.random.default_rng([self._seed, run]).integers(2**63))
             runner = Runner(traced.start, seed, self.method.name, scaling=traced.scaling, earlier=earlier)
-            result, program = run_method(self.method, unfitted, runner, learns_params=True)
+            with one_blas_thread():
+                result, program = run_method(self.method, unfitted, runner, learns_params=True)
             if result.interrupted:
                 raise KeyboardInterrupt  # it is the caller's loop that the user wants to stop
             weights, params = _end_points(traced, result, unconstraining)

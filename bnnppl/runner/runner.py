@@ -3,6 +3,7 @@
 import hashlib
 import os
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -108,11 +109,7 @@ class Runner:
 def _run_in_threads(job: Job, chains: list[Chain]) -> bool:
     """False if the user interrupted. JAX fixes its number of devices at first use, but threads need none."""
     finished = True
-    # Small factorisations inside a step gain nothing from BLAS's threads, which spin for minutes on a busy machine.
-    with (
-        _libraries().limit(limits=1, user_api="blas"),
-        ThreadPoolExecutor(min(len(chains), 4 * (os.cpu_count() or 1))) as pool,
-    ):
+    with one_blas_thread(), ThreadPoolExecutor(min(len(chains), 4 * (os.cpu_count() or 1))) as pool:
         futures: list[Future[None]] = []
         try:
             futures.extend(pool.submit(job.run, chain) for chain in chains)
@@ -124,6 +121,11 @@ def _run_in_threads(job: Job, chains: list[Chain]) -> bool:
     for future in futures:
         future.result()
     return finished
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Small factorisations gain nothing from BLAS's threads, which spin for minutes on a busy machine."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 @cache

@@ -1,10 +1,10 @@
 """Functional variational Bayesian neural networks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -55,6 +55,7 @@ class FBNN(Variational):
 
     name = "fbnn"
     uses_weight_priors = False
+    refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 100, "warmup": 0}
 
     prior: gp.Kernel | Callable[[jax.Array, Any], jax.Array] | None = None
     domain: Any = None
@@ -100,7 +101,7 @@ class FBNN(Variational):
             model, take(x, some[:tuned]), values[:tuned], measured, runner.scaling, same_size=is_sparse
         )
         pool = box.added_to(take(x, np.resize(some, _PILOT_ROWS)), rng.random((_PILOT_ROWS, box.columns)))
-        pilot = Pilot.of(process.moments(pool, rng), values)
+        pilot = Pilot.of(process.moments(pool, rng), values, pooled=is_sparse)
         imitation = Imitator.of(program, pool, pilot.mean, pilot.spread, rng).imitate(runner)
 
         reach, warmup = _reach(model, start, sites, imitation), self.warmup_steps
@@ -109,7 +110,7 @@ class FBNN(Variational):
             process=process,
             box=box,
             jitter=np.maximum(self.jitter * pilot.noise, _LEAST_JITTER * pilot.spread),
-            kl_weight=pilot.kl_weight(rows, batch_size),
+            kl_weight=pilot.kl_weight(int(counted.mean() * rows) if is_sparse else rows, batch_size),
             least_noise=pilot.least_noise(rows, batch_size) if is_normal else None,
             reach=reach,
             sites=tuple(sites),

@@ -23,15 +23,18 @@ class Pilot:
     seen: int  # rows
 
     @classmethod
-    def of(cls, prior: Moments, values: np.ndarray) -> Self:
-        """Given noisy `values` at the prior's first rows."""
+    def of(cls, prior: Moments, values: np.ndarray, pooled: bool = False) -> Self:
+        """Given noisy `values` at the prior's first rows. `pooled` outputs share their spread and their noise."""
         seen, spread = len(values), Affine.of(values).scale
+        if pooled:
+            spread = np.full_like(spread, Affine.of(values.ravel()).scale)
         spectrum, basis = np.linalg.eigh(prior.covariance[:seen, :seen])
         spectrum = np.maximum(spectrum, 0)[:, None]
         rotated = basis.T @ ((values - prior.mean[:seen]) / prior.scale)
         levels = _NOISE_LEVELS[:, None] * spread / prior.scale
         costs = [np.sum(rotated**2 / (spectrum + level**2) + np.log(spectrum + level**2), 0) for level in levels]
-        noise = levels[np.argmin(costs, 0), np.arange(len(spread))]
+        best = np.argmin(np.sum(costs, 1)) if pooled else np.argmin(costs, 0)
+        noise = levels[best, np.arange(len(spread))]
         inverse = 1 / (spectrum + noise**2)
         solved = basis @ (rotated * inverse)
         left_out = solved / (basis**2 @ inverse)  # Rasmussen and Williams (2006), equation 5.12
