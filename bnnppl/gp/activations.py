@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,7 @@ def second_moment(activation: Nonlinearity, a: jax.Array) -> jax.Array:
         return 2 / jnp.pi * jnp.arcsin(2 * a / (1 + 2 * a))
     if (slope := _slope(activation)) is not None:
         return (1 + slope**2) * a / 2
-    nodes, weights, _ = _quadrature()
+    nodes, weights, _ = _quadrature(a.dtype)
     return as_function(activation)(jnp.outer(_root(a), nodes)) ** 2 @ weights
 
 
@@ -80,7 +80,7 @@ def _hermite_series(function: Function, a: jax.Array, b: jax.Array, correlation:
     That takes one quadrature for each input, not a double one for each pair, and any number of its terms is a valid
     kernel. The even and the odd terms beyond the last are each lumped into one, so the variances are exact.
     """
-    nodes, weights, polynomials = _quadrature()
+    nodes, weights, polynomials = _quadrature(a.dtype)
 
     def expand(variances: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         values = function(jnp.outer(_root(variances), nodes))
@@ -102,14 +102,15 @@ def _hermite_series(function: Function, a: jax.Array, b: jax.Array, correlation:
 
 
 @cache
-def _quadrature() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _quadrature(dtype: np.dtype) -> list[Any]:
     """Nodes and weights for a standard Normal, and the orthonormal Hermite polynomials at the nodes.
 
     The nodes are evenly spaced: Gauss-Hermite ones are too far apart for a saturated activation, which is a step.
+    Each precision has its own arrays, because JAX remembers the first type that it gave an array.
     """
     nodes = np.linspace(-10, 10, 1024)
     density = np.exp(-(nodes**2) / 2)
     polynomials = [np.ones_like(nodes), nodes]
     for k in range(1, _BLOCKS * _BLOCK - 1):
         polynomials.append((nodes * polynomials[k] - np.sqrt(k) * polynomials[k - 1]) / np.sqrt(k + 1))
-    return nodes, density / density.sum(), np.array(polynomials)
+    return [np.array(part, dtype) for part in (nodes, density / density.sum(), polynomials)]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -95,7 +96,7 @@ def _moments(model: Model, start: Start, uses: list[LayerUse]) -> tuple[list[tup
     steps = np.stack([np.zeros(model.size), np.ones(model.size), 2 * rng.choice([-1, 1], model.size)])
 
     def effective(weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-        known = graph.bind(model.constrain(weights, start.params))
+        known = graph.bind(model.constrain(weights, jnp.asarray(start.params)))
         return [use.parameters(graph, known) for use in uses]
 
     def survey(points: jax.Array, outputs: jax.Array) -> Any:

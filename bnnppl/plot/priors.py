@@ -34,6 +34,7 @@ _LINES, _BARS = 12, 30  # how many draws are shown
 _MOST_TICKS = 20
 _DASHED: dict[str, Any] = {"color": GREY, "linestyle": (0, (4, 2)), "linewidth": 0.8}
 _DOTS: dict[str, Any] = {"fmt": "o", "markersize": 4, "elinewidth": 1, "color": PALETTE[0]}
+_JOINED: dict[str, Any] = _DOTS | {"fmt": "o-"}
 _styled = mpl.rc_context(STYLE)
 
 
@@ -76,7 +77,7 @@ def class_shares(result: "evaluate.PriorCheck", *, axes: Axes | None = None) -> 
     if shares.shape[1] <= len(PALETTE):
         names = [plain(name, 10) for name in result.class_shares]
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2, "labelspacing": 0.3}
-        axes.legend(list(axes.collections[-len(names) :]), names, reverse=True, **place)  # type: ignore[call-overload]
+        axes.legend(list(axes.collections[-len(names) :]), names, reverse=True, **place)
     axes.set_xticks([places[-2] / 2, places[-1]], ["draws from the prior", "data"])
     axes.tick_params(axis="x", length=0)
     axes.set(ylim=(0, 1), xlim=(-1, places[-1] + 1))
@@ -88,10 +89,11 @@ def prior_correlations(
     result: "evaluate.PriorCorrelations", between: str | None = None, *, axes: Sequence[Axes] | None = None
 ) -> Figure:
     """`correlation_map` with a row of panels for each model, and a column for each scale."""
-    figure, panels = _grid(axes, *map(len, map(result.table.index.unique, ("model", "scale"))), size=(2.9, 2.4))
+    models, scales = (len(result.table.index.unique(level)) for level in ("model", "scale"))
+    figure, panels = _grid(axes, models, scales, (2.9, 2.4))
     for panel, (model, scale) in zip(panels, result.table.index, strict=True):
         correlation_map(result, model, scale, between, axes=panel)
-        name = f"{plain(model, 24)}, " * (len(result.table.index.unique("model")) > 1)
+        name = f"{plain(model, 24)}, " * (models > 1)
         panel.set_title(f"{name}scale {scale:g}", fontsize="medium")
     return figure
 
@@ -125,7 +127,7 @@ def width_sweep(result: "evaluate.WidthSweep", *, axes: Axes | None = None) -> A
     """The distance from the limit against the width. Each bar spans the distances that endless draws could give."""
     axes, table = _one(axes), result.table
     errors = [table["w2"] - table["w2_low"], table["w2_high"] - table["w2"]]
-    axes.errorbar(table.index, table["w2"], errors, **_DOTS | {"fmt": "o-"})
+    axes.errorbar(table.index, table["w2"], errors, **_JOINED)
     axes.set_ylim(bottom=0)
     _logarithmic(axes, table.index)
     return _labelled(axes, "width", "W2 from the infinite-width limit")
@@ -136,7 +138,7 @@ def linearity(result: "evaluate.Linearity", *, axes: Axes | None = None) -> Axes
     """The violation at each input, with two standard errors. Those of a linear mean straddle zero."""
     axes = _one(axes)
     axes.axhline(0, **_DASHED)
-    look = _DOTS | {"markersize": 2.5, "elinewidth": 0.5}
+    look: dict[str, Any] = _DOTS | {"markersize": 2.5, "elinewidth": 0.5}
     axes.errorbar(result.averaged, result.violations, 2 * result.standard_errors, **look)
     return _labelled(axes, "average of the two predictive means", "mean at halfway targets, less that")
 
@@ -160,7 +162,7 @@ def temperature_sweep(result: "evaluate.TemperatureSweep", *, axes: Axes | None 
     """The log-likelihood at each temperature less that at 1, with two paired standard errors."""
     axes, table = _one(axes), result.table
     axes.axhline(0, **_DASHED)
-    axes.errorbar(table.index, table["difference"], 2 * table["difference_se"], **_DOTS | {"fmt": "o-"})
+    axes.errorbar(table.index, table["difference"], 2 * table["difference_se"], **_JOINED)
     _logarithmic(axes, table.index)
     return _labelled(axes, str(table.index.name).replace("_", " "), "log-likelihood per row, less T = 1's")
 

@@ -101,7 +101,9 @@ class ProcessDraws(_GivenMeans):
         return _GivenMeans(draws, self.centre, self.params, self.noise_start).map(model, function, static, x)
 
     def _mean(self, graph: Graph, x: Inputs) -> jax.Array:
-        return self.solution.functions(_first_inputs(graph, x), self.draws["seed"][None], self.draws["noise"][None])
+        inputs = _first_inputs(graph, x)
+        solution, noise = jax.tree.map(lambda leaf: leaf.astype(inputs.dtype), (self.solution, self.draws["noise"]))
+        return solution.functions(inputs, self.draws["seed"][None], noise[None])
 
 
 def _first_inputs(graph: Graph, x: Inputs) -> jax.Array:

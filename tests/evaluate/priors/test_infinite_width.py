@@ -1,5 +1,6 @@
 import runpy
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -13,7 +14,6 @@ import bnnppl as bp
 from bnnppl.gp.limit import limit_of
 from bnnppl.program import Numerics, trace_model
 from tests.problems import network, observe, wave_data, weight
-from tests.program.pyro.programs import network as network_in_pyro
 
 ROOT = Path(__file__).parents[3]
 X, Y = wave_data(30)
@@ -21,6 +21,11 @@ AT = 2 * wave_data(8, seed=1)[0]
 BY_HAND = bp.gp.NNGP("tanh", 1, [2, 1], [1, 0])  # of `network`
 MANY = bp.evaluate.InfiniteWidth(draws=4000)
 slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def network_in_pyro():
+    return import_module("tests.program.pyro.programs").network
 
 
 def kernel_of(model):
@@ -51,7 +56,7 @@ def test_wide_prior_draws_have_the_nngp_covariance(model):
 
 
 @pytest.mark.slow
-def test_a_pyro_program_has_the_same_limit():
+def test_a_pyro_program_has_the_same_limit(network_in_pyro):
     np.testing.assert_allclose(kernel_of(network_in_pyro)(AT), BY_HAND(AT), rtol=1e-5)
 
 
@@ -151,7 +156,7 @@ def test_the_mean_of_a_gp_is_linear_although_the_model_infers_its_noise():
 
 
 @pytest.mark.slow
-def test_the_mean_of_a_narrow_network_is_not_linear():
+def test_the_mean_of_a_narrow_network_is_not_linear(network_in_pyro):
     method = bp.MCLMC(chains=2, draws=300)
     assert not bp.evaluate.linearity(network_in_pyro, X, Y, method=method, progress=False).is_linear
 
