@@ -71,7 +71,8 @@ class Graph:
 
         for op in self.operations_between(known, wanted):
             results = run_operation(fastest(op), [read(atom) for atom in op.invars])
-            known.update(zip(op.outvars, results, strict=True))
+            for var, result in zip(op.outvars, results, strict=True):
+                known.setdefault(var, result)  # one of several results may have been given
         return jax.tree.map(lambda atom: jnp.asarray(read(atom), atom.aval.dtype), wanted)
 
     def __call__(self, output: str, inputs: Mapping[str, Any]) -> Any:

@@ -28,6 +28,7 @@ from bnnppl.program.sites import (
 WEIGHTS, PARAMS = "<weights>", "<params>"
 # Row counts at which a model is examined. It may have been written for either, but not for both.
 PROBE_ROWS = (7, 19)
+_MOST_PADDED = 2**14  # sites × weights
 
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -283,12 +284,14 @@ class Model:
         """The prior is traced on all the rows, since it may depend on them or on their number."""
         log_jacobians = {}
         free_params = _unflatten(inputs[PARAMS], self.param_shapes)
+        shapes = [jax.ShapeDtypeStruct(site.free_shape, self.numerics.dtype) for site in self.sites.values()]
+        free_sites = dict(zip(self.sites, _unflatten(inputs[WEIGHTS], shapes), strict=True))
 
         def constrain(site: Message) -> Any:
             if site["type"] == "param":
                 return jax.tree.map(transform_of(site), free_params[site["name"]])
             layout, transform = self.sites[site["name"]], transform_of(site)
-            free = inputs[WEIGHTS][layout.span].reshape(layout.free_shape)
+            free = free_sites[layout.name]
             if layout.is_real:
                 return free
             value = transform(free)
@@ -334,11 +337,14 @@ def _flatten(tree: Any) -> jax.Array:
 
 
 def _unflatten(vector: jax.Array, shapes: Any) -> Any:
+    """The gradient of slices pads each to the whole vector's length, which is faster only for short vectors."""
     leaves, tree = jax.tree.flatten(shapes)
-    ends = np.cumsum([leaf.size for leaf in leaves])
-    return jax.tree.unflatten(
-        tree, [vector[e - leaf.size : e].reshape(leaf.shape) for leaf, e in zip(leaves, ends, strict=True)]
-    )
+    sizes = [leaf.size for leaf in leaves]
+    if len(leaves) * len(vector) > _MOST_PADDED:
+        parts = jax.lax.split(vector, sizes)
+    else:
+        parts = [vector[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+    return jax.tree.unflatten(tree, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
 
 
 def first_line(error: Exception) -> str:
