@@ -33,6 +33,7 @@ _PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
 # For code that runs once on little data, where optimising it would take longer than running it.
 QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
+_LITTLE_WORK = 2**28  # multiplications, which take a twentieth of a second at the worst
 
 
 class Compiled:
@@ -44,6 +45,14 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         return self._jitted(*arguments)
+
+    def for_work(self, multiplications: int) -> "Compiled":
+        """With the `direct_emitters` if there is so little to do that compiling is most of the time."""
+        return self._twin if multiplications < _LITTLE_WORK else self
+
+    @cached_property
+    def _twin(self) -> "Compiled":
+        return Compiled(self._function, self._static, self._quick, direct=True)
 
     def lower(self, *arguments: Any) -> jax.stages.Lowered:
         return self._jitted.lower(*arguments)

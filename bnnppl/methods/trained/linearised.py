@@ -18,11 +18,13 @@ from bnnppl.methods.trained.outputs import Outputs
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import LayerCall, Model, Rule
 from bnnppl.program.graph import KEY, Graph, X
-from bnnppl.program.layers import find_layers, run_through
+from bnnppl.program.layers import find_layers, multiplications, run_through
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
 
 _ROWS, _DRAWS = 64, 250  # taken at once
+_SAMPLING = 100  # multiplications that take as long as drawing one weight
 _GROUP_ENTRIES = 2**24  # of the deviations of those draws
 
 
@@ -45,9 +47,13 @@ class LinearisedDraws(SeededDraws):
         """In groups of draws, which share the work at the mode."""
         total = self.shape[1]
         groups = -(-total // max(1, min(_DRAWS, _GROUP_ENTRIES // model.size)))
-        grouped = replace(self, draws=np.resize(self.draws, (1, groups, -(-total // groups), 2)))
-        found = SeededDraws.map(grouped, model, _each_of_group, (function, *static), arguments)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], found)
+        rows = count(arguments) if arguments else 1
+        of_group = _each_of_group.for_work(total * (rows * multiplications(model.probe) + _SAMPLING * model.size))
+        with model.numerics.applied():
+            shared = jax.device_put(replace(self, draws=None))
+            seeds = np.resize(self.draws, (groups, -(-total // groups), 2))
+            found = [jax.device_get(of_group(function, (model, *static), shared, own, arguments)) for own in seeds]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *found)
 
     def deviation(self) -> jax.Array:
         sizes = [block.index.size for block in self.blocks]
@@ -63,7 +69,7 @@ class LinearisedDraws(SeededDraws):
         if output == "sites":
             return _linearised_sites(graph, values, change, x)
         rows = count(x)
-        if model.coupling or rows <= _ROWS:
+        if model.coupling or rows <= 2 * _ROWS:
             at = _linearised_outputs(model, values, change, x)
         else:
             index = np.minimum(np.arange(rows + -rows % _ROWS), rows - 1).reshape(-1, _ROWS)
@@ -77,9 +83,11 @@ class LinearisedDraws(SeededDraws):
         return distribution
 
 
-def _each_of_group(group: LinearisedDraws, model: Model, function: Callable[..., Any], *rest: Any) -> Any:
-    *static, arguments = rest
-    return jax.vmap(lambda seed: function(replace(group, draws=seed), model, *static, *arguments))(group.draws)
+@compiled(static=(0, 1))
+def _each_of_group(
+    function: Callable[..., Any], static: tuple[Any, ...], shared: LinearisedDraws, seeds: jax.Array, arguments: Any
+) -> Any:
+    return jax.vmap(lambda seed: function(replace(shared, draws=seed), *static, *arguments))(seeds)
 
 
 def _bind(graph: Graph, values: dict[str, Any], x: Inputs) -> dict[Any, Any]:
