@@ -216,6 +216,7 @@ def main() -> None:
     parser = tables.command_line(__doc__)
     parser.add_argument("--parts", nargs="+", choices=["laplace", "ensemble"], default=["laplace", "ensemble"])
     parser.add_argument("--no-biases", action="store_true", help="where the two Kronecker forms are the same")
+    parser.add_argument("--only", default="", help="run just the networks whose names hold this text")
     parser.add_argument("--test-rows", type=int, default=1000)
     parser.add_argument("--members", type=int, default=5)
     options = parser.parse_args()
@@ -224,6 +225,8 @@ def main() -> None:
         print("| Network | Seconds | laplace-torch's | Ratio | Evidence | laplace-torch's | Ratio of sds (range) |")
         print("|---|--:|--:|--:|--:|--:|--:|")
         for name, network in LAPLACE.items():
+            if options.only not in name:
+                continue
             network = network._replace(biases=not options.no_biases)
             data = load(options.data, network, options.test_rows)
             weights = trained_weights(network, data)
@@ -237,6 +240,8 @@ def main() -> None:
     if "ensemble" in options.parts:
         print("| Network | Steps | Seconds | torch's | Ratio | Test scores | torch's |\n|---|--:|--:|--:|--:|--:|--:|")
         for name, network in ENSEMBLES.items():
+            if options.only not in name:
+                continue
             data = load(options.data, network, options.test_rows)
             (ours, our_scores), (theirs, their_scores) = (
                 in_new_process(run, network, data, options.members) for run in (our_ensemble, their_ensemble)

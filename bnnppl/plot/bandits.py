@@ -28,7 +28,7 @@ def regret(runs: "Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]]", *, a
     """Cumulative regret against the step, from `bnnppl.bandits`.
 
     Runs with the same name count as repeats, and show as their mean and its standard error. A dict gives them other
-    names. Runs on several problems give a figure with a panel for each. Uniform play is dashed, and may leave the panel.
+    names. Several problems give a figure with a panel for each. Uniform play is dashed, and may leave the panel.
     """
     import matplotlib.pyplot as plt
 

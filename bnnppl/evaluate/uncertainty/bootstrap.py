@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 # From how often each row is counted, (row, resample), to named scores, each (resample,) or (point, resample).
 Statistic = Callable[[np.ndarray], Mapping[str, np.ndarray]]
@@ -26,7 +27,8 @@ def bootstrap(
     if resamples < 0:
         raise ValueError(f"resamples must be 0 or more, not {resamples}.")
     rng, batch = np.random.default_rng(seed), max(_BATCH_SIZE // sum(groups), 16)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    # The products are small. On a busy machine, BLAS's threads spend ten times as long waiting for each other.
+    with threadpool_limits(1, "blas"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         columns = {name: np.ravel(value) for name, value in statistic(np.ones((sum(groups), 1))).items()}
         batches = [
             statistic(np.concatenate([_counts(rng, rows, min(batch, resamples - start)) for rows in groups]))
@@ -42,5 +44,5 @@ def bootstrap(
 
 
 def _counts(rng: np.random.Generator, rows: int, resamples: int) -> np.ndarray:
-    picks = rng.integers(rows, size=(resamples, rows)) * resamples + np.arange(resamples)[:, None]
-    return np.bincount(picks.ravel(), minlength=rows * resamples).reshape(rows, resamples).astype(float)
+    picks = rng.integers(rows, size=(resamples, rows)) + rows * np.arange(resamples)[:, None]
+    return np.bincount(picks.ravel(), minlength=rows * resamples).reshape(resamples, rows).T.astype(float, order="C")

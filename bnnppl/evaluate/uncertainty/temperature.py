@@ -140,6 +140,8 @@ def _best_temperature(prediction: Predicted, y: np.ndarray) -> float:
         log_probs = _log_probs(prediction)
     elif prediction.sample().dtype.kind != "f":
         raise ModelError("Counts cannot be stretched, so temperature scaling needs classes or a continuous likelihood.")
+    elif (impossible := np.isneginf(prediction.log_prob(y))).any():
+        raise DataError(f"The target in row {impossible.argmax()} has no density under the model's likelihood.")
 
     def loss(log_temperature: float) -> float:
         scaled = (

@@ -193,6 +193,7 @@ def test_bad_calls_are_named(classifier, regressor, x, labels):
         "prediction outside": lambda: evaluate.out_of_distribution(prediction, x),
         "Pass the posterior": lambda: evaluate.shift(prediction, x, labels),
         "does not suit": lambda: evaluate.shift(classifier, x, labels, shifts="blur"),
+        "row 0 has no density": lambda: evaluate.temperature_scaling(regressor, x, np.full(len(x), 1e30)),
         "rescale": lambda: evaluate.temperature_scaling(prediction, labels).predict(x),
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
