@@ -37,10 +37,10 @@ def run(arguments: Namespace, out: TextIO) -> int:
     method = None if arguments.method is None else options.method(arguments.method)
     x, y, classes = dataset.x, dataset.y, dataset.target.classes
     if (model := model_file.load(arguments)) is None:
-        model = defaults.network(x, y, len(classes) if classes else None)
+        model = defaults.network(x, len(classes) if classes else None)
     else:
         _check_task(model, dataset)
-    method = method or defaults.method(model, x)
+    method = method or defaults.method(x)
     posterior = replace(bp.fit(model, x, y, method, seed=arguments.seed), table=dataset.schema)
     if posterior.interrupted and path.exists():
         say(f"bnnppl: interrupted, so {path} is left as it was")

@@ -1,8 +1,5 @@
 """What suits a table of a given size: sampling where the gradient on all rows is cheap, and an ensemble beyond."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from bnnppl import nn, priors
@@ -17,7 +14,7 @@ _BUDGET = 1.5e8  # the work of a gradient, times the draws of a chain
 _DRAWS = (100, 200)
 
 
-def network(x: np.ndarray, y: np.ndarray, classes: int | None) -> nn.MLP:
+def network(x: np.ndarray, classes: int | None) -> nn.MLP:
     """The network for these inputs. `classes` is their number, or None for regression with input-dependent noise."""
     likelihood = {None: "heteroscedastic", 2: "bernoulli"}.get(classes, "categorical")
     classes = classes if likelihood == "categorical" else None
@@ -27,7 +24,7 @@ def network(x: np.ndarray, y: np.ndarray, classes: int | None) -> nn.MLP:
     return nn.mlp((_SAMPLED_WIDTH,) * 2, "silu", scales, likelihood, classes=classes)
 
 
-def method(model: Callable[..., Any], x: np.ndarray) -> Method:
+def method(x: np.ndarray) -> Method:
     """The method for these inputs."""
     if _is_large(x):
         return DeepEnsemble(members=6, batch_size=256)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from bnnppl.posterior.mixing import bulk_ess, mixing
+from bnnppl.posterior.modes import MODES_RHAT, are_in_different_modes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 # Limits on the worst of some 200 predictions. Chains that pass have a typical R-hat near 1.01.
 MAX_RHAT = 1.05
 MIN_ESS = 100
-# Chains are in different modes if they disagree this much although each alone has this many effective draws.
-MODES_RHAT = 1.1
-MODES_ESS = 50
 
 Status = Literal["converged", "multimodal", "unconverged", "approximate"]
 
@@ -78,6 +75,8 @@ def diagnose_approximation(findings: Findings) -> Diagnosis:
 
 def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Diagnosis:
     """`traces` holds (chain, draw, quantity) for "weights" and, where inputs are known, for "near" and "far"."""
+    from arviz_stats.base import array_stats  # slow to import
+
     faults, warnings = list(findings.faults), list(findings.warnings)
     chains, draws, _ = traces["weights"].shape
     if draws < 8:
@@ -89,17 +88,20 @@ def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Dia
         return Diagnosis("unconverged", faults, findings.checks, np.inf, 1.0)
 
     # Constant quantities (a saturated probability) have no R-hat, and a model need not be defined far from its data.
-    groups = {name: np.moveaxis(trace, -1, 0).copy() for name, trace in traces.items()}
+    groups = {name: np.moveaxis(trace, -1, 0) for name, trace in traces.items()}
     groups = {name: trace[np.isfinite(trace).all((1, 2)) & _varies(trace)] for name, trace in groups.items()}
     groups = {name: trace for name, trace in groups.items() if len(trace)}
     judged = [name for name in groups if name != "weights"] or ["weights"]
     if "near" not in traces:
         warnings.append("No inputs are known, so the weights were judged. Pass x to judge the predictions.")
 
-    mixed = {name: mixing(trace) for name, trace in groups.items()}
-    rhat = {name: np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf) for name, found in mixed.items()}
-    bulk = {name: found.bulk_ess for name, found in mixed.items()}
-    tail = {name: found.tail_ess for name, found in mixed.items()}
+    with np.errstate(all="ignore"):
+        rhat = {
+            name: np.nan_to_num(array_stats.rhat(_two_chains(t)), nan=np.inf, posinf=np.inf)
+            for name, t in groups.items()
+        }
+        bulk = {name: array_stats.ess(trace, method="bulk") for name, trace in groups.items()}
+        tail = {name: array_stats.ess(trace, method="tail", prob=(0.05, 0.95)) for name, trace in groups.items()}
     series, rhats = (np.concatenate([found[name] for name in judged]) for found in (groups, rhat))
     max_rhat, min_ess = float(rhats.max()), float(min(np.nanmin([bulk[name], tail[name]]) for name in judged))
     what = "weight" if judged == ["weights"] else "prediction"
@@ -107,7 +109,7 @@ def diagnose_chains(traces: Mapping[str, np.ndarray], findings: Findings) -> Dia
     status: Status = "unconverged"
     if max_rhat <= MAX_RHAT and min_ess >= MIN_ESS:
         status = "unconverged" if faults else "converged"
-    elif chains > 1 and max_rhat > MODES_RHAT and _each_has_settled(series[rhats > MAX_RHAT]):
+    elif chains > 1 and max_rhat > MODES_RHAT and are_in_different_modes(series[rhats > MAX_RHAT]):
         status = "unconverged" if faults else "multimodal"
         faults.append(
             f"Each chain has settled, but in its own mode (worst {what} R-hat {max_rhat:.2f}). "
@@ -129,6 +131,7 @@ def _varies(traces: np.ndarray) -> np.ndarray:
     return (traces != np.median(traces, (1, 2), keepdims=True)).mean((1, 2)) >= 0.5
 
 
-def _each_has_settled(traces: np.ndarray) -> bool:
-    own_ess = bulk_ess(traces.reshape(-1, 1, traces.shape[-1])).reshape(traces.shape[:2])
-    return bool((np.median(own_ess, axis=0) >= MODES_ESS).all())
+def _two_chains(traces: np.ndarray) -> np.ndarray:
+    """ArviZ's R-hat needs two chains, so a lone one is cut in half."""
+    quantities, chains, draws = traces.shape
+    return traces if chains > 1 else traces[..., draws % 2 :].reshape(quantities, 2, -1)

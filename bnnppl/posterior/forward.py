@@ -95,7 +95,7 @@ def _packed(graph: Graph, fused: FusedPath, x: Inputs) -> Any:
     return kernels.pack(fused.chain, find_layers(graph)[0].inputs(graph, graph.bind({X: x})))
 
 
-_pack = compiled(static=(0, 1), direct=True)(_packed)
+_pack = compiled(static=(0, 1))(_packed)
 
 
 @compiled(static=(0, 1, 2), quick=True)

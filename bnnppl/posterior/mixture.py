@@ -73,7 +73,7 @@ class Mixture:
             return np.asarray(_compiled(over_draws, statistic, self.shape, self.components, arguments))
 
 
-@compiled(static=(0, 1, 2), direct=True)
+@compiled(static=(0, 1, 2))
 def _compiled(over_draws: Any, statistic: Statistic, shape: Shape, components: Any, arguments: Any) -> jax.Array:
     return over_draws(statistic, shape, components, *arguments)
 

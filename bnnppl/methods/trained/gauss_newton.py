@@ -19,7 +19,7 @@ from bnnppl.program import Batch, LayerCall, Model, Program, Rule
 from bnnppl.program.batch_statistics import holding
 from bnnppl.program.fused import masked_sum
 from bnnppl.program.graph import X, Y
-from bnnppl.program.layers import multiplications, run_through
+from bnnppl.program.layers import run_through
 from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import padded_count
 
@@ -54,10 +54,9 @@ def chunks(
     """For each chunk of `rows`, its sums and its rows of H^½ J in the vector's `entries`, both in float64."""
     size = _chunk_rows(program, request, len(rows))
     held = _statistics(program, vector) if program.has_batch_norm else None
-    each_chunk = _pass.for_work(_work(program, padded_count(len(rows))))
     for start in range(0, len(rows), size):
         index, mask = np.resize(rows[start : start + size], size), np.arange(size) < len(rows) - start
-        found = each_chunk(request, program, vector, held, entries.astype(np.int32), index.astype(np.int32), mask)
+        found = _pass(request, program, vector, held, entries.astype(np.int32), index.astype(np.int32), mask)
         yield jax.tree.map(lambda leaf: np.asarray(leaf, float), found)
 
 
@@ -80,11 +79,6 @@ def _chunk_rows(program: Program, request: Request, rows: int) -> int:
     width = max(width, program.size + program.params.size if request.sites else 0)
     most = max(16, _CHUNK_ENTRIES // (width * output_count(model)))
     return padded_count(-(-rows // -(-rows // most)))
-
-
-def _work(program: Program, rows: int) -> int:
-    """The evidence may want some twenty passes."""
-    return 20 * rows * multiplications(program.model.probe) * output_count(program.model)
 
 
 @compiled()

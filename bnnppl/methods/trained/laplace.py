@@ -172,7 +172,7 @@ def _prior_terms(program: Program, probe: PriorProbe, vector: jax.Array, tuning:
     return program.with_params(vector[program.size :]).prior_terms(weights)
 
 
-@compiled(direct=True)
+@compiled()
 def _gradient(program: Program, probe: PriorProbe, vector: jax.Array, tuning: Tuning | None) -> jax.Array:
     def log_density(vector: jax.Array) -> jax.Array:
         weights, current = vector[: program.size], program.with_params(vector[program.size :])

@@ -18,13 +18,12 @@ from bnnppl.methods.trained.outputs import Outputs
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import LayerCall, Model, Rule
 from bnnppl.program.graph import KEY, Graph, X
-from bnnppl.program.layers import find_layers, multiplications, run_through
+from bnnppl.program.layers import find_layers, run_through
 from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
 
 _ROWS, _DRAWS = 64, 250  # taken at once
-_SAMPLING = 100  # multiplications that take as long as drawing one weight
 _GROUP_ENTRIES = 2**24  # of the deviations of those draws
 
 
@@ -47,12 +46,12 @@ class LinearisedDraws(SeededDraws):
         """In groups of draws, which share the work at the mode."""
         total = self.shape[1]
         groups = -(-total // max(1, min(_DRAWS, _GROUP_ENTRIES // model.size)))
-        rows = count(arguments) if arguments else 1
-        of_group = _each_of_group.for_work(total * (rows * multiplications(model.probe) + _SAMPLING * model.size))
         with model.numerics.applied():
             shared = jax.device_put(replace(self, draws=None))
             seeds = np.resize(self.draws, (groups, -(-total // groups), 2))
-            found = [jax.device_get(of_group(function, (model, *static), shared, own, arguments)) for own in seeds]
+            found = [
+                jax.device_get(_each_of_group(function, (model, *static), shared, own, arguments)) for own in seeds
+            ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *found)
 
     def deviation(self) -> jax.Array:
