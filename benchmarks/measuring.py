@@ -3,14 +3,12 @@
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-_Result = TypeVar("_Result")
 
-
-def in_new_process(function: Callable[..., _Result], *arguments: Any) -> _Result:
+def in_new_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """So that nothing is compiled or cached beforehand."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -1,11 +1,9 @@
 """Frozen dataclasses that pass through `jax.jit`."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
-
-_Class = TypeVar("_Class", bound=type)
 
 
 def static(**options: Any) -> Any:
@@ -14,6 +12,6 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field, static))
-def pytree(cls: _Class) -> _Class:
+def pytree[Class: type](cls: Class) -> Class:
     """Make `cls` a frozen dataclass whose fields are arrays or pytrees of them, except those marked `static()`."""
     return jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))  # type: ignore[return-value]

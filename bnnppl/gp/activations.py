@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ import numpy as np
 
 from bnnppl.kernels import Activation
 
-Function: TypeAlias = Callable[[jax.Array], jax.Array]
-Nonlinearity: TypeAlias = Activation | Function
+type Function = Callable[[jax.Array], jax.Array]
+type Nonlinearity = Activation | Function
 
 _SMOOTH: dict[str, Function] = {
     "tanh": jnp.tanh,

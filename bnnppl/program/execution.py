@@ -1,7 +1,7 @@
 """Running a NumPyro program under effect handlers. No other module does."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ from numpyro.primitives import Messenger
 
 from bnnppl.program.rows import count
 
-Message: TypeAlias = dict[str, Any]
-Trace: TypeAlias = dict[str, Message]
+type Message = dict[str, Any]
+type Trace = dict[str, Message]
 
 
 class _Supply(Messenger):

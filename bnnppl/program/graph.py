@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from jax.extend.core import JaxprEqn, Literal, Var
 from bnnppl.program.numerics import run_once
 from bnnppl.program.substitutes import fastest
 
-Atom: TypeAlias = Any  # a `Var` or a `Literal`
-Sources: TypeAlias = frozenset[str]
+type Atom = Any  # a `Var` or a `Literal`
+type Sources = frozenset[str]
 
 # The sources that carry rows, and the one that carries randomness. Every other source is named after a site.
 X, Y, KEY = "<x>", "<y>", "<key>"

@@ -9,7 +9,7 @@ reparameterisation outside convolutions.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,8 @@ from bnnppl.program.numerics import compiled
 from bnnppl.program.program import Program
 from bnnppl.program.sites import Site
 
-Part: TypeAlias = tuple[int, Literal["weight", "bias"]]  # a layer's index, and one of its two arrays
-_View: TypeAlias = tuple[dict[Part, np.ndarray], list[np.ndarray]]
+type Part = tuple[int, Literal["weight", "bias"]]  # a layer's index, and one of its two arrays
+type _View = tuple[dict[Part, np.ndarray], list[np.ndarray]]
 
 _BASE = 256  # positions are read off a digit at a time, so that float32 holds them exactly
 

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
 from bnnppl.errors import DataError
 
-Inputs: TypeAlias = Any  # an array, or a dict of arrays
+type Inputs = Any  # an array, or a dict of arrays
 
 
 def as_inputs(x: Any) -> Inputs:

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate
 
 import matplotlib.style
 import numpy as np
@@ -26,15 +26,13 @@ _SIZE = (3.7, 2.75)
 _MOST_POINTS = 400
 _MOST_RUNS = 100
 
-P = ParamSpec("P")
-
 
 def fitted(draw: Callable[[Axes], Any]) -> str:
     """The picture that `draw` makes on axes, with the margins fitted to its labels and legends."""
     return _picture(lambda figure: draw(figure.add_subplot()), layout="constrained")
 
 
-def _panel(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
+def _panel[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     """Turn a function that draws on axes into one that returns the picture."""
 
     @wraps(draw)

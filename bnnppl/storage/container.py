@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import h5netcdf
 import h5py
@@ -29,7 +29,7 @@ MAX_HEADER_BYTES = 2**26
 _VERSION, _HEADER = "bnnppl_format", "bnnppl/header"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
-Location: TypeAlias = str | PathLike[str]
+type Location = str | PathLike[str]
 
 
 class Writer:

@@ -1,7 +1,7 @@
 """What the calls judge: a posterior, a prediction, or a dict of them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ from bnnppl.errors import DataError, ModelError
 from bnnppl.metrics.scores import outcomes
 from bnnppl.program.rows import as_targets
 
-Fitted: TypeAlias = Any  # has `predict(x)`, or is what that returns; or a dict of such things, by name
-Predicted: TypeAlias = Any  # a `Prediction`, or a temperature-scaled one
+type Fitted = Any  # has `predict(x)`, or is what that returns; or a dict of such things, by name
+type Predicted = Any  # a `Prediction`, or a temperature-scaled one
 
 _CLASS_MEASURES = ("entropy", "mutual_information")
 _REGRESSION_MEASURES = ("std", "epistemic_std")
