@@ -1,5 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
 .PHONY: demo test lint test-slow
 
@@ -19,13 +20,15 @@ lint: .venv/.development
 test-slow: .venv/.development
 	$(BIN)/pytest -m slow
 
-$(BIN)/python:
+# uv installs torch's gigabytes in a fraction of pip's time.
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
 
-.venv/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+.venv/.runtime: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
 	touch $@
 
-.venv/.development: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]"
+.venv/.development: pyproject.toml | $(BIN)/uv
+	$(INSTALL) ".[dev]"
 	touch $@ .venv/.runtime
