@@ -20,6 +20,8 @@ _SAVE_BYTES = 2**27  # of records, at which it saves sooner
 
 @dataclass
 class Chain:
+    """One chain, or several that advance together. Those are stacked in `seed` and `state`, and in each record."""
+
     number: int
     seed: np.ndarray
     state: Any
@@ -52,8 +54,7 @@ class Job:
                 if self.batch_size is not None:
                     length = block_length(self.batch_size)
                     if block != (block := chain.done // length):
-                        rng = np.random.default_rng([*chain.seed, block * length])
-                        batches = jax.device_put(draw_batches(rng, int(self.program.rows), self.batch_size))
+                        batches = jax.device_put(np.apply_along_axis(self._batches, -1, chain.seed, block * length))
                     stop = min(stop, (block + 1) * length)
                 pace = self._advance(chain, stop, batches)
                 span = max(1, min(4 * span, int(_SLICE_SECONDS / pace)))
@@ -64,6 +65,10 @@ class Job:
             chain.state = jax.device_get(chain.state)
             self._save(chain)
 
+    def _batches(self, seed: np.ndarray, first_step: int) -> np.ndarray:
+        assert self.batch_size is not None
+        return draw_batches(np.random.default_rng([*seed, first_step]), int(self.program.rows), self.batch_size)
+
     def _advance(self, chain: Chain, stop: int, batches: Any) -> float:
         """Returns the seconds that a step took."""
         began, start = time.perf_counter(), chain.done
@@ -72,7 +77,8 @@ class Job:
         pace = (time.perf_counter() - began) / (stop - start)
         first, last = start // self.thin, stop // self.thin
         for kept, new in zip(chain.records, jax.tree.leaves(recorded), strict=True):
-            kept[first:last] = np.asarray(new)[: last - first]
+            if last > first:
+                kept[first:last] = np.asarray(new)[: last - first]
         chain.state, chain.done = state, stop
         self.report(stop - start)
         return pace

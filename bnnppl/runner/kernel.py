@@ -51,8 +51,7 @@ def record_of(kernel: Kernel, program: Program, state: Any) -> Any:
     return kernel.record(program, state)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILE)
-def advance(
+def _advance(
     kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: jax.Array
 ) -> tuple[Any, Any]:
     """Take the steps from `start` up to `stop`, recording after every `thin`-th, into at most `slots` records.
@@ -77,3 +76,15 @@ def advance(
     shapes = jax.eval_shape(kernel.record, program, state)
     records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
     return jax.lax.fori_loop(0, (stop - 1) // thin - start // thin + 1, fill_slot, (state, records))
+
+
+def _advance_together(
+    kernel: Kernel, slots: int, program: Program, states: Any, seeds: jax.Array, batches: Any, bounds: jax.Array
+) -> tuple[Any, Any]:
+    """`advance` for stacked chains, vectorised. The records are (slots, chain, ...)."""
+    one = partial(_advance, kernel, slots, program, bounds=bounds)
+    return jax.vmap(one, out_axes=(0, 1))(states, seeds, batches)
+
+
+advance = jax.jit(_advance, static_argnums=(0, 1), compiler_options=COMPILE)
+advance_together = jax.jit(_advance_together, static_argnums=(0, 1), compiler_options=COMPILE)

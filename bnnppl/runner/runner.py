@@ -13,12 +13,13 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from bnnppl.kernels import on_cpu
 from bnnppl.program import Program, Scaling, Start
 from bnnppl.program.rows import take
 from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
 from bnnppl.runner.job import Chain, Job
-from bnnppl.runner.kernel import Kernel, advance, record_of
+from bnnppl.runner.kernel import Kernel, advance, advance_together, record_of
 from bnnppl.runner.progress import progress_bar
 
 _SLICE_BYTES = 2**22  # how much one compiled call may record
@@ -52,6 +53,7 @@ class Runner:
     scaling: Scaling = field(default_factory=Scaling)  # for settings that are given in the user's units
     streams: int = 0  # how many random streams have been handed out
     earlier: Earlier | None = None  # in a warm refit
+    _width: int = field(default=0, init=False)  # the most chains that have advanced together
 
     def rng(self) -> np.random.Generator:
         """A new host generator, fixed by the seed and by the calls made so far."""
@@ -75,7 +77,7 @@ class Runner:
         thin: int | None = None,
         batch_size: int | None = None,
     ) -> tuple[Any, Any]:
-        """Advance each chain by `steps` steps, on all cores.
+        """Advance each chain by `steps` steps: on all cores of a CPU, or vectorised on an accelerator.
 
         `states` is a pytree whose arrays have one entry per chain on their first axis. Returns the new states and the
         record after every `thin`-th step, (chain, steps // thin, ...), both as NumPy arrays. By default only the
@@ -87,20 +89,32 @@ class Runner:
         states = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
         count = len(jax.tree.leaves(states)[0])
         seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
+        name = _name_of(seeds, states, (steps, thin, batch_size)) if self.checkpoint else ""
         shapes = record_of.eval_shape(kernel, program, take(states, 0))
-        records = jax.tree.map(lambda shape: np.empty((count, steps // thin, *shape.shape), shape.dtype), shapes)
         record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
         slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))
-        chains = [Chain(i, seeds[i], take(states, i), take(jax.tree.leaves(records), i)) for i in range(count)]
-        name = _name_of(seeds, states, (steps, thin, batch_size)) if self.checkpoint else ""
 
-        with progress_bar(f"{self.label} {phase}".strip(), count * steps, self.progress) as report:
+        together = count > 1 and not on_cpu()
+        # As an ensemble's members stop, copies of the others take their places, so that nothing compiles again.
+        width = self._width = max(self._width, count) if together or self._width else 0
+        records = jax.tree.map(lambda s: np.empty((width or count, steps // thin, *s.shape), s.dtype), shapes)
+        if width:
+            by_step = [array.swapaxes(0, 1) for array in jax.tree.leaves(records)]
+            chains = [Chain(-width, *take((seeds, states), np.arange(width) % count), by_step)]
+        else:
+            chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i)) for i in range(count)]
+
+        with progress_bar(f"{self.label} {phase}".strip(), len(chains) * steps, self.progress) as report:
             # Compiled here, once: NumPyro's handlers are global, so threads must never trace.
-            batches = None if batch_size is None else np.zeros((block_length(batch_size), batch_size), np.int32)
-            lowered = advance.lower(kernel, slots, program, chains[0].state, seeds[0], batches, np.zeros(3, np.int32))
+            first, batches = chains[0], None
+            if batch_size is not None:
+                batches = np.zeros((*first.seed.shape[:-1], block_length(batch_size), batch_size), np.int32)
+            loop = advance_together if width else advance
+            lowered = loop.lower(kernel, slots, program, first.state, first.seed, batches, np.zeros(3, np.int32))
             job = Job(lowered.compile(), program, steps, thin, slots, batch_size, self.checkpoint, name, report)
             finished = _run_in_threads(job, chains)
-        states = jax.tree.map(lambda *leaves: np.stack(leaves), *(chain.state for chain in chains))
+        states = first.state if width else jax.tree.map(lambda *ends: np.stack(ends), *(c.state for c in chains))
+        states, records = take((jax.tree.map(np.array, states) if width else states, records), np.s_[:count])
         if not finished:
             raise Interrupted(states, take(records, np.s_[:, : min(chain.done for chain in chains) // thin]))
         return states, records
