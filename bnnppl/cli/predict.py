@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import bnnppl as bp
 from bnnppl.cli import data, model_file
-from bnnppl.cli.output import UsageError, check_output, print_json, replacing, say
+from bnnppl.cli.output import UsageError, check_output, print_json, say
+from bnnppl.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,13 @@ _FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[-+=@－＋＝＠])")
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 
-def write_csv(frame: pd.DataFrame, file: TextIO) -> None:
+def write_csv(frame: pd.DataFrame, file: IO[str]) -> None:
     texts = {name: _inert_column(values) for name, values in frame.items() if not is_numeric_dtype(values)}
     inert = pd.DataFrame({name: texts.get(name, values) for name, values in frame.items()}, copy=False)
     inert.to_csv(file, header=list(map(_inert, frame)), index=False, lineterminator="\n")
 
 
-def write_json(record: dict[str, Any], frame: pd.DataFrame, file: TextIO) -> None:
+def write_json(record: dict[str, Any], frame: pd.DataFrame, file: IO[str]) -> None:
     """`record` with the rows under "predictions", which are written a block at a time."""
     file.write(as_json(record).removesuffix("}") + ', "predictions": [')
     step = 1 + _BLOCK // frame.shape[1]

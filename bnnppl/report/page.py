@@ -1,15 +1,14 @@
 """A comparison as one HTML page that needs no other file, no network and no script."""
 
 import os
-import secrets
 from collections.abc import Sequence
 from itertools import cycle
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
 
+from bnnppl.files import replacing
 from bnnppl.plot.style import PALETTE
 from bnnppl.posterior.prior import OFF_SCALE_NOTE
 from bnnppl.report import plots, tables
@@ -27,19 +26,9 @@ class Panel(NamedTuple):
 
 
 def write(comparison: "Comparison", path: str | os.PathLike[str], sections: Sequence[Section] = ()) -> None:
-    """Write the page beside `path` and move it into place, so that a failure leaves an earlier report whole."""
-    html, target = render(comparison, sections), Path(path)
-    if target.exists() and not target.is_file():  # a pipe or a device is written to, not replaced
-        target.write_text(html, encoding="utf-8")
-        return
-    draft = target.resolve().with_name(f".bnnppl-{secrets.token_hex(4)}.html")
-    try:
-        draft.write_text(html, encoding="utf-8")
-        draft.replace(target.resolve())
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    html = render(comparison, sections)
+    with replacing(path) as file:
+        file.write(html)
 
 
 def colours_of(comparison: "Comparison") -> dict[str, str]:

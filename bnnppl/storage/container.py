@@ -5,14 +5,11 @@ import json
 import math
 import os
 import re
-import secrets
-import shutil
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import h5netcdf
@@ -20,6 +17,7 @@ import h5py
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
+from bnnppl.files import replacing
 from bnnppl.posterior.export import SLASH
 from bnnppl.text import plain
 
@@ -72,7 +70,11 @@ class Writer:
             own["header"].attrs["crc32"] = zlib.crc32(text)
             for name, parts in self._packed.items():
                 _write_packed(own, name, [part for part in parts if part.size])
-        _replace(path, content.getbuffer())
+        try:
+            with replacing(path, binary=True) as stream:
+                stream.write(content.getbuffer())
+        except OSError as error:
+            raise DataError(f"{plain(os.fspath(path))} cannot be written: {error.strerror}.") from error
 
 
 class Reader:
@@ -159,25 +161,6 @@ def check_destination(path: Location, overwrite: bool = False) -> None:
         if _VERSION in file.attrs:
             return
     raise DataError(f"{name} exists and is not a bnnppl fit, so it is left as it is. Name another file, or delete it.")
-
-
-def _replace(path: Location, content: memoryview) -> None:
-    """Through a new file, which takes the place of `path` once it is whole and on the disk."""
-    target = Path(os.path.realpath(path))  # a link keeps pointing at the fit
-    partial = target.with_name(f".bnnppl-{secrets.token_hex(6)}.part")
-    try:
-        with open(partial, "xb") as stream:
-            if target.exists():
-                shutil.copymode(target, partial)
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise DataError(f"{plain(os.fspath(path))} cannot be written: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def _write_draws(group: h5netcdf.Group, arrays: Mapping[str, np.ndarray]) -> None:
