@@ -3,14 +3,38 @@
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
 
-from bnnppl.methods.functional import *  # noqa: F403
-from bnnppl.methods.mcmc import *  # noqa: F403
+from bnnppl.methods.functional import FBNN, PBP
+from bnnppl.methods.mcmc import HMC, MCLMC, NUTS
 from bnnppl.methods.method import Method, Result
-from bnnppl.methods.sgmcmc import *  # noqa: F403
-from bnnppl.methods.trained import *  # noqa: F403
-from bnnppl.methods.variational import *  # noqa: F403
+from bnnppl.methods.sgmcmc import SGHMC, SGLD, CyclicalSGHMC, CyclicalSGLD
+from bnnppl.methods.trained import MAP, SWAG, DeepEnsemble, Laplace, MCDropout
+from bnnppl.methods.variational import IVON, VOGN, Guide, MeanField, NoisyKFAC
 
-__all__ = ["METHODS", "Method", "Result", "resolve"]
+__all__ = [
+    "FBNN",
+    "HMC",
+    "IVON",
+    "MAP",
+    "MCLMC",
+    "METHODS",
+    "NUTS",
+    "PBP",
+    "SGHMC",
+    "SGLD",
+    "SWAG",
+    "VOGN",
+    "CyclicalSGHMC",
+    "CyclicalSGLD",
+    "DeepEnsemble",
+    "Guide",
+    "Laplace",
+    "MCDropout",
+    "MeanField",
+    "Method",
+    "NoisyKFAC",
+    "Result",
+    "resolve",
+]
 
 _CLASSES: dict[str, type[Method]] = {
     cls.name: cls

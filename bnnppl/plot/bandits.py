@@ -17,8 +17,6 @@ from bnnppl.text import plain
 if TYPE_CHECKING:
     from bnnppl.bandits import Run
 
-__all__ = ["regret"]
-
 _UNIFORM = "uniform"
 _COLUMNS = 3
 

@@ -17,18 +17,6 @@ from bnnppl.text import plain
 if TYPE_CHECKING:
     from bnnppl import evaluate
 
-__all__ = [
-    "class_shares",
-    "compare_models",
-    "correlation_map",
-    "linearity",
-    "prior_check",
-    "prior_correlations",
-    "prior_draws",
-    "temperature_sweep",
-    "width_sweep",
-]
-
 _SIZE = (3.7, 2.9)
 _LINES, _BARS = 12, 30  # how many draws are shown
 _MOST_TICKS = 20

@@ -22,8 +22,6 @@ from bnnppl.errors import DataError
 from bnnppl.plot.style import GREY, PALETTE, STYLE
 from bnnppl.text import plain
 
-__all__ = ["calibration", "out_of_distribution", "referral", "scores", "shift", "uncertainty_cdf"]
-
 Colours = Mapping[str, str] | None
 
 _LABELS = {
