@@ -5,15 +5,12 @@ A digest of the traced graph could not decide that, since it changes with JAX's 
 
 import warnings
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
 from bnnppl import kernels
 from bnnppl.errors import DataError, ModelError
-from bnnppl.methods.variational.matrix_normal import MatrixNormalDraws
 from bnnppl.posterior import MomentDraws, Posterior, Prediction, Predictor
 from bnnppl.posterior.normalised import with_held_statistics
 from bnnppl.program.numerics import QUICK_COMPILE
@@ -113,11 +110,10 @@ def _differing(found: dict[str, np.ndarray], wanted: dict[str, np.ndarray], slac
 
 
 def _noise(distribution: Predictor) -> np.ndarray:
-    generator = kernels.normal if isinstance(distribution, MatrixNormalDraws) else jax.random.normal
-    with jax.enable_x64((dtype := centre_of(distribution).draws.dtype) == np.float64):
-        return np.asarray(_normals(generator, dtype, distribution.draws[-1, -1]))
+    with jax.enable_x64(centre_of(distribution).draws.dtype == np.float64):
+        return np.asarray(_normals(distribution.draws[-1, -1]))
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
-def _normals(generator: Any, dtype: Any, seed: jax.Array) -> jax.Array:
-    return generator(jax.random.wrap_key_data(seed, impl="threefry2x32"), (4,), dtype=dtype)
+@jax.jit(compiler_options=QUICK_COMPILE)
+def _normals(seed: jax.Array) -> jax.Array:
+    return jax.random.normal(jax.random.wrap_key_data(seed, impl="threefry2x32"), (4,))

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from bnnppl.kernels import normal
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import Model
 from bnnppl.pytree import pytree
@@ -33,7 +31,7 @@ class MatrixNormalDraws(SeededDraws):
     output_roots: list[Any]
 
     def values(self, model: Model) -> dict[str, Any]:
-        noise = normal(self.key, self.loc.shape, dtype=jnp.result_type(float))
+        noise = jax.random.normal(self.key, self.loc.shape)
         offset = by_block(
             noise, self.scale * noise, self.indices, lambda k, z: self.input_roots[k] @ z @ self.output_roots[k].T
         )
