@@ -18,6 +18,7 @@ from bnnppl.posterior.far import far_inputs
 from bnnppl.posterior.normalised import batch_statistics, with_held_statistics, with_statistics
 from bnnppl.posterior.prediction import Prediction
 from bnnppl.posterior.predictors import Predictor, SiteDraws
+from bnnppl.posterior.residuals import missed_signal
 from bnnppl.posterior.saved import Saved, digest_of
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
 from bnnppl.program.numerics import COMPILE
@@ -268,7 +269,7 @@ class Posterior:
 
     def _diagnose(self, x: Inputs | None) -> Diagnosis:
         if not self.is_mcmc:
-            return diagnose_approximation(self.findings)
+            return diagnose_approximation(replace(self.findings, warnings=self._missed() + self.findings.warnings))
         traces = {}
         if x is not None:
             near = self.predict(self._near(x))
@@ -280,6 +281,14 @@ class Posterior:
                 traces["far"] = _some_of(self.predict(far_inputs(x, _JUDGED)).draws)
         traces["weights"] = _some_of(self.predictor.draws)
         return diagnose_chains(traces, self.findings)
+
+    def _missed(self) -> tuple[str, ...]:
+        """Signal that the fit takes for noise, if its method is prone to that."""
+        if self.x is None or self.y is None or not getattr(self.method, "prunes_units", False):
+            return ()
+        x, y = self._near(self.x), self._near(self.y)
+        mean = self.predict(x).mean
+        return missed_signal(take(x, slice(_JUDGED)), y[:_JUDGED], mean[:_JUDGED])
 
     def _near(self, x: Inputs) -> Inputs:
         if self.traced and self.traced.model.coupling:

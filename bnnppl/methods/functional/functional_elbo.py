@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.scipy.special import ndtr
 
 from bnnppl.gp.stein import whitened_score
 from bnnppl.methods.functional.functions import function_at
 from bnnppl.methods.functional.measurement import Box
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
-from bnnppl.methods.variational.base import gentle, kl_share, params_stride
+from bnnppl.methods.variational.base import AdamObjective, gentle, kl_share, params_stride
 from bnnppl.program import Batch, Program
 from bnnppl.program.rows import count
 from bnnppl.pytree import pytree, static
@@ -31,7 +30,7 @@ class Parameters(NamedTuple):
 
 
 @pytree
-class NegativeFunctionalElbo:
+class NegativeFunctionalElbo(AdamObjective):
     """-E log p(y | f) + kl_weight · KL(q(f) ‖ p(f)) on the batch and some random inputs.
 
     Sites that the function does not depend on, such as the noise, keep their priors and their ordinary KL.
@@ -47,10 +46,6 @@ class NegativeFunctionalElbo:
     random_inputs: int = static()
     functions: int = static()
     warmup: int = static()
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
     def gradient(self, program: Program, parameters: Parameters, tick: Tick) -> tuple[jax.Array, Parameters]:
         """The KL's gradient is ∇f · (score of q - score of p). Its value is that of a Gaussian with q's moments."""

@@ -1,13 +1,15 @@
 """What the methods that fit a Gaussian to the weights share: their settings, their step lengths and their findings."""
 
 import math
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from bnnppl.methods.method import Method, Result
 from bnnppl.methods.training import MAX_STEPS, Objective, Schedule, Trained, Update, train
@@ -43,6 +45,7 @@ class Variational(Method):
     """
 
     optimises_params = True
+    prunes_units: ClassVar[bool] = True  # so `diagnose` looks for signal that is left in the residuals
     refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 300, "warmup": 0}
 
     steps: int | None = None
@@ -112,17 +115,33 @@ class Sizes:
         return jnp.where(self.is_real, decay * (self.spread + jnp.abs(loc - self.centre)), gentle(decay))
 
 
-def annealed_gradient(
-    terms: Callable[[Any], tuple[jax.Array, jax.Array]], parameters: Any, tick: Tick, warmup: int
-) -> tuple[jax.Array, Any]:
-    """The negative ELBO, and its gradient with the KL weighted for the warm-up. `terms` gives the fit and the KL."""
+class AdamObjective:
+    """Minimised by Adam."""
 
-    def loss(parameters: Any) -> tuple[jax.Array, jax.Array]:
-        fit, divergence = terms(parameters)
-        return kl_share(tick, warmup) * divergence - fit, divergence - fit
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
-    gradient, value = jax.grad(loss, has_aux=True)(parameters)
-    return value, gradient
+
+class NegativeElbo(AdamObjective, ABC):
+    """Its gradient has the KL weighted for the warm-up. Subclasses are pytrees."""
+
+    warmup: int
+
+    @abstractmethod
+    def terms(self, program: Program, parameters: Any, tick: Tick) -> tuple[jax.Array, jax.Array]:
+        """Estimates of the expected log-likelihood and of the KL."""
+
+    def gradient(self, program: Program, parameters: Any, tick: Tick) -> tuple[jax.Array, Any]:
+        """`parameters.params` holds the `param` sites, or None unless they are learned."""
+
+        def loss(parameters: Any) -> tuple[jax.Array, jax.Array]:
+            current = program if parameters.params is None else program.with_params(parameters.params)
+            fit, divergence = self.terms(current, parameters, tick)
+            return kl_share(tick, self.warmup) * divergence - fit, divergence - fit
+
+        gradient, value = jax.grad(loss, has_aux=True)(parameters)
+        return value, gradient
 
 
 def kl_share(tick: Tick, warmup: int) -> Any:

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bnnppl.errors import ModelError
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import default_batch_size
-from bnnppl.methods.variational.base import Variational, annealed_gradient, params_stride
+from bnnppl.methods.variational.base import NegativeElbo, Variational, params_stride
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import Model, Program
 from bnnppl.program.graph import KEY, Graph
@@ -54,7 +53,7 @@ class Guide(Variational):
             guide = runner.earlier.state.kept
         batch_size, params = default_batch_size(program, self.batch_size), np.asarray(program.params)
         first = _Parameters(guide.parameters, params if program.learns_params else None)
-        trained = self.optimise(program, runner, _NegativeElbo(guide.graph, self.warmup_steps), first, batch_size)
+        trained = self.optimise(program, runner, _GuideElbo(guide.graph, self.warmup_steps), first, batch_size)
         parameters, learned = trained.parameters
         rng = runner.rng()
         few = GuideDraws(
@@ -88,25 +87,16 @@ class _Parameters(NamedTuple):
 
 
 @pytree
-class _NegativeElbo:
+class _GuideElbo(NegativeElbo):
     graph: Graph = static()
     warmup: int = static()
 
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(b2=0.99, eps=1e-15)
-
-    def gradient(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, _Parameters]:
-        def fit_and_divergence(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
-            current = program if parameters.params is None else program.with_params(parameters.params)
-            known = self.graph.bind({GUIDE: parameters.guide, PARAMS: current.params, KEY: tick.key})
-            draw = self.graph.evaluate(self.graph.outputs, known)
-            fit = current.log_likelihood(draw["weights"], tick.batch)
-            fit /= program.temperature * program.likelihood_temperature
-            divergence = draw["log_q"] - current.log_prior(draw["weights"]) / program.temperature
-            return fit, divergence
-
-        return annealed_gradient(fit_and_divergence, parameters, tick, self.warmup)
+    def terms(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, jax.Array]:
+        known = self.graph.bind({GUIDE: parameters.guide, PARAMS: program.params, KEY: tick.key})
+        draw = self.graph.evaluate(self.graph.outputs, known)
+        fit = program.log_likelihood(draw["weights"], tick.batch)
+        fit /= program.temperature * program.likelihood_temperature
+        return fit, draw["log_q"] - program.log_prior(draw["weights"]) / program.temperature
 
     def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
         own = jax.tree.map(lambda parameter: decay * (_UNIT + jnp.abs(parameter)), parameters.guide)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import default_batch_size
-from bnnppl.methods.variational.base import Sizes, Variational, annealed_gradient, gentle, params_stride
+from bnnppl.methods.variational.base import NegativeElbo, Sizes, Variational, gentle, params_stride
 from bnnppl.methods.variational.elbo import elbo_terms, is_cold
 from bnnppl.posterior import GaussianDraws
 from bnnppl.program import Program
@@ -54,7 +53,7 @@ class MeanField(Variational):
         # A batch norm would mix the rows' separate noise, where a draw of the weights moves all the rows together.
         is_local = self.local_reparameterization and not program.has_batch_norm
         placement = find_placement(program.model, self.local_convolutions) if is_local else None
-        elbo = _NegativeElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
+        elbo = _MeanFieldElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
         scale = self.initial_scale * runner.start.spread * min(program.temperature, 1) ** 0.5
         params = np.asarray(program.params) if program.learns_params else None
         first = _Parameters(runner.starting_points(1)[0], np.log(scale), params)
@@ -73,25 +72,17 @@ class _Parameters(NamedTuple):
 
 
 @pytree
-class _NegativeElbo:
+class _MeanFieldElbo(NegativeElbo):
     sizes: Sizes
     placement: Placement | None = static()
     warmup: int = static()
 
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(b2=0.99, eps=1e-15)
-
-    def gradient(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, _Parameters]:
-        def fit_and_divergence(parameters: _Parameters) -> tuple[jax.Array, jax.Array]:
-            loc, log_scale, params = parameters
-            current = program if params is None else program.with_params(params)
-            noises = [partial(_signed_normal, tick, sign) for sign in ((1, -1) if is_cold(program) else (1,))]
-            terms = [elbo_terms(current, self.placement, loc, log_scale, noise, tick.batch) for noise in noises]
-            fit, divergence = (jnp.stack(term).mean() for term in zip(*terms, strict=True))
-            return fit, divergence
-
-        return annealed_gradient(fit_and_divergence, parameters, tick, self.warmup)
+    def terms(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, jax.Array]:
+        loc, log_scale, _ = parameters
+        noises = [partial(_signed_normal, tick, sign) for sign in ((1, -1) if is_cold(program) else (1,))]
+        terms = [elbo_terms(program, self.placement, loc, log_scale, noise, tick.batch) for noise in noises]
+        fit, divergence = (jnp.stack(term).mean() for term in zip(*terms, strict=True))
+        return fit, divergence
 
     def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
         """A mean first moves in proportion to its size, and in the end in proportion to its own scale."""
