@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 SUMMARY = "Say whether a saved fit has converged. The exit status is 1 if it has not."
 
+_RUN_LONGER = "Fit again with more time, such as `--budget 600`: the chains then go on until they have mixed."
+_TRY_ANOTHER = "Fit again with another `--method`. In Python, a method's settings can be changed too."
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("fit", type=Path, metavar="FIT.nc", help="a saved fit")
@@ -46,4 +49,9 @@ def record(diagnosis: "Diagnosis") -> dict[str, Any]:
 
 
 def _problems(diagnosis: "Diagnosis") -> list[str]:
-    return list(filter(None, map(for_command_line, diagnosis.problems)))
+    """With a remedy that has an option, in the place of those that need Python."""
+    problems = list(filter(None, map(for_command_line, diagnosis.problems)))
+    if diagnosis.ok:
+        return problems
+    needs_draws = any("`extend(" in problem for problem in diagnosis.problems)
+    return [*problems, _RUN_LONGER if needs_draws else _TRY_ANOTHER]

@@ -21,6 +21,12 @@ def configure(parser: ArgumentParser) -> None:
     model_file.add_arguments(parser, "a network that suits the table")
     add = parser.add_argument_group("the fit").add_argument
     add("--method", metavar="NAME", help="such as nuts or mean-field (default: chosen by the table's size)")
+    add(
+        "--budget",
+        metavar="SECONDS",
+        type=options.number_from(0, float),
+        help="the time in which a sampler may be extended until it converges (default: no extension)",
+    )
     add("--seed", metavar="N", type=options.number_from(0, int), default=0, help="default: 0")
     add("--out", metavar="FILE.nc", type=Path, required=True, help="where to save the fit")
 
@@ -31,6 +37,7 @@ def run(arguments: Namespace, out: TextIO) -> int:
     dataset = data.load(arguments)
 
     from bnnppl import defaults
+    from bnnppl.methods.sampler import Sampler
     from bnnppl.storage import check_destination
 
     check_destination(path, overwrite=False)
@@ -41,7 +48,13 @@ def run(arguments: Namespace, out: TextIO) -> int:
     else:
         _check_task(model, dataset)
     method = method or defaults.method(x)
+    if arguments.budget is not None and not isinstance(method, Sampler):
+        raise UsageError(f"--budget extends a sampler, which {method.name} is not. Pass one, such as --method sghmc.")
     posterior = replace(bp.fit(model, x, y, method, seed=arguments.seed), table=dataset.schema)
+    if arguments.budget is not None:
+        from bnnppl.evaluate.reference import extend_until_converged
+
+        posterior, _ = extend_until_converged(posterior, arguments.budget - posterior.seconds)
     if posterior.interrupted and path.exists():
         say(f"bnnppl: interrupted, so {path} is left as it was")
         return 130

@@ -92,6 +92,8 @@ def compare(
         started = time.perf_counter()
         truth = run(standard, seed)
         truth, diagnosis = extend_until_converged(truth, budget - (time.perf_counter() - started))
+        if truth.interrupted:
+            raise KeyboardInterrupt
 
     probes = Probes.choose(data, far, columns, truth.shape, seed)
     readings = probes.read(truth)

@@ -1,4 +1,4 @@
-"""Running the reference until it can be trusted."""
+"""Running a sampler, such as the reference, until it can be trusted."""
 
 import time
 
@@ -10,11 +10,14 @@ _SMALLEST_STEP = 250
 
 
 def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Posterior, Diagnosis]:
-    """Lengthen the chains by half at a time, until they have converged or `seconds` more would not be enough."""
+    """Lengthen the chains by half at a time, until they have converged or `seconds` more would not be enough.
+
+    After Ctrl-C the posterior has the draws so far, and is marked as interrupted.
+    """
     deadline = time.perf_counter() + seconds
     # Warm-up is the slower part of a run, so this first estimate errs on the side of keeping to the budget.
     seconds_per_draw = posterior.seconds / (posterior.shape[1] + getattr(posterior.method, "warmup", 0))
-    while longer_could_help(diagnosis := posterior.diagnose()) and posterior.is_mcmc:
+    while longer_could_help(diagnosis := posterior.diagnose()) and posterior.is_mcmc and not posterior.interrupted:
         chains, draws = posterior.shape
         started = time.perf_counter()
         affordable = (deadline - started) / seconds_per_draw
@@ -22,8 +25,6 @@ def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Poster
         if more < max(draws / 10, 1):
             break
         posterior = posterior.extend(draws=more)
-        if posterior.interrupted:
-            raise KeyboardInterrupt
         seconds_per_draw = (time.perf_counter() - started) / more
     return posterior, diagnosis
 

@@ -56,7 +56,7 @@ def folder(tmp_path_factory, flats):
     (folder / "fit.log").write_text(done.stderr)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(defaults, "method", lambda model, x: bp.SGHMC(chains=2, warmup=400, draws=10))
+        patch.setattr(defaults, "method", lambda x: bp.SGHMC(chains=2, warmup=400, draws=10))
         assert main(["fit", "flats.csv", "--target", "city", "--out", "cities.nc"]) == 0
     return folder
 
@@ -121,11 +121,24 @@ def test_diagnose_needs_no_model_and_exits_1_when_unconverged(capsys, fit, statu
     assert json.loads(capsys.readouterr().out)["status"] == status
 
 
+def test_an_unconverged_fit_names_an_option_that_mends_it(capsys, monkeypatch):
+    monkeypatch.setattr(defaults, "method", lambda x: bp.NUTS(chains=2, warmup=100, draws=10))
+    fit = "fit flats.csv --target price --ignore city --model linear.py --standardize --out long.nc"
+    assert main(fit.split()) == 0
+    printed = capsys.readouterr().out
+    assert "--budget 600" in printed
+    assert "extend" not in printed
+    assert main([*fit.split(), "--budget", "600"]) == 0
+    assert "Status: converged" in capsys.readouterr().out
+    assert main(["diagnose", "long.nc"]) == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("fit flats.csv --target prise --out a.nc", "Did you mean 'price'?"),
         ("fit flats.csv --target price --method nust --out a.nc", "Did you mean 'nuts'?"),
+        ("fit flats.csv --target price --method map --budget 9 --out a.nc", "--budget extends a sampler"),
         ("fit flats.csv --target price --out absent/a.nc", "cannot be written"),
         ("fit flats.csv --target price --out hard.nc", "would replace the input flats.csv"),
         ("fit flats.csv --target price --out new.csv", "exists and is not a bnnppl fit"),

@@ -10,7 +10,7 @@ _DIVERGENT_SHARE = 0.02  # more divergent transitions than this bias the draws
 def divergence_findings(divergences: int, transitions: float, remedy: str) -> Findings:
     share = divergences / transitions
     sentence = (
-        f"{divergences} transitions diverged ({share:.1%}), so part of the posterior may be missed. "
+        f"{divergences} of the transitions diverged ({share:.1%}), so part of the posterior may be missed. "
         f"Try {remedy}, or write hierarchical priors non-centred.",
     )
     return Findings(faults=sentence) if share > _DIVERGENT_SHARE else Findings(warnings=sentence * bool(divergences))
