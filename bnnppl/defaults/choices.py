@@ -19,7 +19,7 @@ def network(x: np.ndarray, classes: int | None) -> nn.MLP:
     likelihood = {None: "heteroscedastic", 2: "bernoulli"}.get(classes, "categorical")
     classes = classes if likelihood == "categorical" else None
     if _is_large(x):
-        return nn.mlp((_TRAINED_WIDTH,) * 2, "relu", priors.Normal(2.0), likelihood, classes=classes)
+        return nn.mlp((_TRAINED_WIDTH,) * 3, "relu", priors.Normal(1.5), likelihood, classes=classes)
     scales = [priors.ARD(2.0), priors.LearnedScale(2.0), priors.LearnedScale(2.0, per_unit=True)]
     return nn.mlp((_SAMPLED_WIDTH,) * 2, "silu", scales, likelihood, classes=classes)
 
