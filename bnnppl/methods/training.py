@@ -8,7 +8,6 @@ of the last iterates (Polyak and Juditsky, 1992).
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -19,7 +18,7 @@ import optax
 from bnnppl.methods.method import require_finite_start
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.pytree import pytree
 from bnnppl.runner import Runner, Tick, keep_if_finite
 from bnnppl.runner.progress import progress_bar
@@ -185,7 +184,7 @@ class _Descent:
         return state.loss
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _fresh_memory(update: Update, parameters: Any) -> Any:
     return update.fresh_memory(parameters)
 

@@ -52,6 +52,7 @@ class Prediction:
 
     @property
     def is_classification(self) -> bool:
+        """Whether the likelihood is a Bernoulli or a Categorical."""
         return is_categorical(self._kind) or is_bernoulli(self._kind)
 
     @cached_property
@@ -66,6 +67,7 @@ class Prediction:
 
     @cached_property
     def mean(self) -> np.ndarray:
+        """(row, ...): the predictive mean, which is the mean of `draws`."""
         return self._restored(self._moments[0])
 
     @cached_property
@@ -206,7 +208,8 @@ class Prediction:
         if start in self._kept:
             return self._kept[start]
         components = self._forward.distributions(self._predictor, self._inputs(start))
-        mixture = Mixture(components, (self._chunk, *self._model.site_shape), self._model.numerics)
+        shape = self._chunk, *self._model.site_shape
+        mixture = Mixture(components, shape, self._model.numerics, is_one_of_many=self._rows > self._chunk)
         if self._rows * self._outputs <= _KEPT_SIZE:
             self._kept[start] = mixture
         return mixture

@@ -1,7 +1,6 @@
 """Functions drawn from the prior."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from bnnppl.program import Model, Traced
 from bnnppl.program.execution import innermost
 from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.model import PROBE_ROWS, WEIGHTS
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
@@ -98,7 +97,7 @@ def is_classifier(distribution: Any) -> bool:
     return is_categorical(distribution) or is_bernoulli(distribution)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+@compiled(static=(0, 1), quick=True)
 def _mean(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs) -> jax.Array:
     distribution = graph("distribution", {**model.constrain(weights, params), X: x})
     return statistics.mean(distribution, (count(x), *model.site_shape))

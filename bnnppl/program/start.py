@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -12,7 +11,7 @@ from bnnppl.errors import ModelError
 from bnnppl.program.graph import KEY, Graph, X, Y
 from bnnppl.program.layers import find_layers
 from bnnppl.program.model import Model
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs
 
 
@@ -72,12 +71,12 @@ def _inside_support(name: str, free: np.ndarray) -> np.ndarray:
     return free
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _unconstrain(graph: Graph, inputs: dict[str, Any]) -> dict[str, Any]:
     return graph.evaluate(graph.outputs, graph.bind({**inputs, KEY: jax.random.key(0)}))
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+@compiled(static=(0, 1), quick=True)
 def _survey(model: Model, graph: Graph, seed: jax.Array, noise: jax.Array) -> tuple[dict[str, Any], dict[int, Any]]:
     """The prior's typical values, and the root mean square that they give each layer's effective weights."""
     typical = graph.evaluate(graph.outputs, graph.bind({KEY: jax.random.key(seed)}))

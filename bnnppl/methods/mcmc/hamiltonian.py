@@ -15,7 +15,7 @@ from bnnppl.methods.method import require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.runner import Runner, Tick
 
 MAX_ENERGY_ERROR = 1000.0  # beyond this, a trajectory has diverged
@@ -175,4 +175,4 @@ class Hamiltonian(Sampler):
         return replace(found, checks=checks, hints=tuple(hints))
 
 
-_evaluate = jax.jit(potential_and_gradient, compiler_options=QUICK_COMPILE)
+_evaluate = compiled(quick=True)(potential_and_gradient)

@@ -18,7 +18,7 @@ from bnnppl.methods.training import Schedule, Trained, default_batch_size, train
 from bnnppl.posterior import Findings, Predictor
 from bnnppl.program import Model, Program
 from bnnppl.pytree import pytree, static
-from bnnppl.runner import Runner, Tick
+from bnnppl.runner import Runner, Tick, one_blas_thread
 
 LogLikelihood = Callable[[Program, jax.Array, Tick], jax.Array]
 
@@ -239,7 +239,8 @@ class _Search:
     def _review(self) -> float:
         """Renew the anchor and the tuning at the first member. Returns how much they changed."""
         program, vector, old, change = self.program, self.vectors[0].copy(), self.energy.tuning, self._drift()
-        determined, sums = count_determined(program, self.probe, vector, old, self.tune)
+        with one_blas_thread():
+            determined, sums = count_determined(program, self.probe, vector, old, self.tune)
         self.checks["effective number of weights"] = float(determined.sum())
         if self.energy.anchor is not None:
             self.energy = replace(self.energy, anchor=anchor_at(program, self.probe, vector, determined))
