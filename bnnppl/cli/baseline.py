@@ -1,7 +1,6 @@
-"""What `compare` uses when it is not told: a network small enough for the reference to converge, and that reference."""
+"""What `compare` uses when it is not told: a network small enough for the reference to converge."""
 
 import bnnppl as bp
-from bnnppl.methods import Method
 from bnnppl.tables import Dataset
 
 
@@ -13,8 +12,3 @@ def model(dataset: Dataset) -> bp.nn.MLP:
     if len(classes) == 2:
         return bp.nn.mlp(hidden=(50,), likelihood="bernoulli")
     return bp.nn.mlp(hidden=(50,), likelihood="categorical", classes=len(classes))
-
-
-def reference(dataset: Dataset) -> Method:
-    """The reference's first run. The comparison extends it until it has converged."""
-    return bp.NUTS()

@@ -16,21 +16,10 @@ def configure(parser: ArgumentParser) -> None:
     model_file.add_arguments(parser, "a small MLP")
     add = parser.add_argument_group("the comparison").add_argument
     add("--methods", metavar="A,B", help="the methods to compare, such as sghmc,mean-field")
-    add("--reference", metavar="NAME", help="the method that stands for the true posterior (default: nuts)")
-    add(
-        "--budget",
-        metavar="SECONDS",
-        type=options.number_from(0, float),
-        help="the time in which the reference may be extended",
-    )
+    add("--reference", metavar="NAME", default="nuts", help="the method that stands for the posterior (default: nuts)")
+    options.add_budget(add, "the time in which the reference may be extended until it converges (default: 120)")
     add("--repeats", metavar="N", type=options.number_from(1, int), default=1, help="fits of each method (default: 1)")
-    add(
-        "--seed",
-        metavar="N",
-        type=options.number_from(0, int),
-        default=0,
-        help="sets held-out rows and fits (default: 0)",
-    )
+    options.add_seed(add, "sets held-out rows and fits")
     add("--out", metavar="FILE.html", type=Path, help="also write the report, with plots, as one HTML page")
 
 
@@ -42,13 +31,13 @@ def run(arguments: Namespace, out: TextIO) -> int:
     from rich.console import Console
 
     from bnnppl.cli import baseline
+    from bnnppl.evaluate.priors.infinite_width import resolve
 
     if (model := model_file.load(arguments)) is None:
         model = baseline.model(dataset)
-    methods = None if arguments.methods is None else [options.method(name) for name in arguments.methods.split(",")]
-    reference = baseline.reference(dataset)
-    if arguments.reference is not None and (named := options.method(arguments.reference)).name != reference.name:
-        reference = named
+    names = None if arguments.methods is None else arguments.methods.split(",")
+    methods = names and [options.method(name, resolve) for name in names]
+    reference = options.method(arguments.reference, resolve)
 
     comparison = bp.compare(
         model,

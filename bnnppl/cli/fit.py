@@ -21,13 +21,8 @@ def configure(parser: ArgumentParser) -> None:
     model_file.add_arguments(parser, "a network that suits the table")
     add = parser.add_argument_group("the fit").add_argument
     add("--method", metavar="NAME", help="such as nuts or mean-field (default: chosen by the table's size)")
-    add(
-        "--budget",
-        metavar="SECONDS",
-        type=options.number_from(0, float),
-        help="the time in which a sampler may be extended until it converges (default: no extension)",
-    )
-    add("--seed", metavar="N", type=options.number_from(0, int), default=0, help="default: 0")
+    options.add_budget(add, "the time in which a sampler may be extended until it converges")
+    options.add_seed(add, "the same seed gives the same draws")
     add("--out", metavar="FILE.nc", type=Path, required=True, help="where to save the fit")
 
 
@@ -37,11 +32,12 @@ def run(arguments: Namespace, out: TextIO) -> int:
     dataset = data.load(arguments)
 
     from bnnppl import defaults
+    from bnnppl.methods import resolve
     from bnnppl.methods.sampler import Sampler
     from bnnppl.storage import check_destination
 
     check_destination(path, overwrite=False)
-    method = None if arguments.method is None else options.method(arguments.method)
+    method = None if arguments.method is None else options.method(arguments.method, resolve)
     x, y, classes = dataset.x, dataset.y, dataset.target.classes
     if (model := model_file.load(arguments)) is None:
         model = defaults.network(x, len(classes) if classes else None)
@@ -75,15 +71,15 @@ def run(arguments: Namespace, out: TextIO) -> int:
 
 def _check_task(model: Callable[..., Any], dataset: "Dataset") -> None:
     """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
+    from bnnppl.posterior.prior import is_classifier
     from bnnppl.program import Numerics, trace_model
-    from bnnppl.program.observation import is_bernoulli, is_categorical
     from bnnppl.tables.text import listed
 
     classes = dataset.target.classes or ()
     if classes == tuple(map(str, range(len(classes)))):
         return
     likelihood = trace_model(model, dataset.x, dataset.y, Numerics()).model.probe.outputs["distribution"]
-    if not (is_bernoulli(likelihood) or is_categorical(likelihood)):
+    if not is_classifier(likelihood):
         raise UsageError(
             f"The target was taken as the classes {listed(classes)}, but the model's likelihood is a "
             f"{type(likelihood).__name__}. Pass --task regression, or use a Bernoulli or a Categorical."

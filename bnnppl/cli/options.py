@@ -10,9 +10,15 @@ if TYPE_CHECKING:
     from bnnppl.methods import Method
 
 
-def method(name: str) -> "Method":
-    from bnnppl.methods import resolve
+def add_seed(add: Callable[..., object], meaning: str) -> None:
+    add("--seed", metavar="N", type=number_from(0, int), default=0, help=f"{meaning} (default: 0)")
 
+
+def add_budget(add: Callable[..., object], meaning: str) -> None:
+    add("--budget", metavar="SECONDS", type=number_from(0, float), help=meaning)
+
+
+def method(name: str, resolve: Callable[[str], "Method"]) -> "Method":
     try:
         return resolve(name)
     except ValueError as error:

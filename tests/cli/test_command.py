@@ -83,13 +83,15 @@ def test_a_comparison_as_json(monkeypatch, capsys):
 
 
 def test_options_and_the_table_reach_the_comparison(calls, flats):
-    options = "--ignore city --model linear.py:line --methods SGHMC,hmc --reference hmc --budget 5 --repeats 2 --seed 3"
+    options = (
+        "--ignore city --model linear.py:line --methods SGHMC,nngp --reference hmc --budget 5 --repeats 2 --seed 3"
+    )
     assert main([*FLATS, *options.split()]) == 0
     [(model, x, y, options)] = calls
     assert model.__name__ == "line"
     np.testing.assert_array_equal(np.column_stack([x, y]), flats[["size", "rooms", "price"]])
     assert options == {
-        "methods": [bp.SGHMC(), bp.HMC()],
+        "methods": [bp.SGHMC(), bp.evaluate.InfiniteWidth()],
         "reference": bp.HMC(),
         "budget": 5,
         "repeats": 2,
