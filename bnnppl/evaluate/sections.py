@@ -78,7 +78,10 @@ def section_of(result: Any, colours: Colours) -> Section:
         along = [f"Along {curves.x_label}" if curves.is_slice else "At some rows" for curves in result.curves]
         plots = [(caption, _on(plot.prior_draws, result, number)) for number, caption in enumerate(along)]
         plots += [("Classes in each draw", _on(plot.class_shares, result))] * (result.class_shares is not None)
-        note = "What the model predicts before it has seen a target: some draws, and the 90% band. Dots are the data."
+        note = (
+            "What the model predicts before it has seen a target: some draws, and the 90% band. Dots are the data. "
+            "The table gives quantiles over the draws, beside the data's own value."
+        )
         return Section("The prior", [result.verdict], note, plots, result.table)
     if isinstance(result, priors.PriorCorrelations):
         plots = [

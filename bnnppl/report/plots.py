@@ -202,7 +202,8 @@ def _name_points(axes: Axes, places: Mapping[str, tuple[float, float]], colours:
                 y = other_y + line_height
         written.append((left, left + width, y))
         anchor, side = (left, "left") if to_right else (left + width, "right")
-        axes.text(anchor, y, text, color=colours[name], ha=side, va="center", transform=axes.transAxes)
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # hides the floor's line behind the name
+        axes.text(anchor, y, text, color=colours[name], ha=side, va="center", transform=axes.transAxes, bbox=backing)
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:

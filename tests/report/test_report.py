@@ -10,10 +10,13 @@ import matplotlib
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from rich.console import Console
 
 import bnnppl as bp
+from bnnppl import evaluate
+from bnnppl.evaluate.sections import section_of
 from bnnppl.report import page
 from bnnppl.text import number
 
@@ -164,3 +167,19 @@ def test_a_failed_write_keeps_the_old_report_and_leaves_nothing_behind(regressio
 )
 def test_numbers_of_any_size_stay_short(value, shown):
     assert number(value) == shown
+
+
+def test_each_sweep_of_a_prior_gets_a_section_with_its_verdict_plot_and_table():
+    scores = pd.DataFrame({"difference": [0.0, -7.25], "difference_se": [0.0, 0.5]})
+    widths = pd.DataFrame({"w2": [6.25, 1.0], "w2_low": [5.0, 0.0], "w2_high": [7.0, 2.0]}, [2, 8])
+    errors = np.ones(3)
+    results = {
+        "Models compared": evaluate.ModelComparison(scores.set_axis(["a", METHOD]), "A wins.", scores, ["a"]),
+        "Temperature": evaluate.TemperatureSweep(scores.set_axis([1.0, 0.1]), "Not cold.", scores, 1.0),
+        "Width": evaluate.WidthSweep(widths, "It nears."),
+        "Linearity in the targets": evaluate.Linearity(pd.DataFrame({"ratio": [4.25]}), "Bent.", *[errors] * 3),
+    }
+    for title, result in results.items():
+        section, panels, table = page._laid_out(section_of(result, {}))
+        assert (section.title, section.sentences, len(panels)) == (title, [result.verdict], 1)
+        assert ".25" in str(table.rows)
