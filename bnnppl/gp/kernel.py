@@ -61,6 +61,7 @@ class Kernel(ABC):
         return vars(self)["variance"] is None
 
     def times(self, factor: float) -> Self:
+        """`factor * self`. A variance that was left out counts as 1."""
         variance = vars(self)["variance"]
         return replace(self, variance=factor * (1.0 if variance is None else variance))  # type: ignore[call-arg]
 

@@ -41,7 +41,7 @@ class _Radial(Kernel):
         return self.variance * self.correlation(jnp.maximum(squares, 0))
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
-        spread = _spread(x) * math.sqrt(x.shape[1])
+        spread = column_spreads(x) * math.sqrt(x.shape[1])
         return filled(self, lengthscale=spread if self.ard else np.sqrt(np.mean(spread**2)), variance=variance)
 
 
@@ -119,7 +119,7 @@ class Linear(Kernel):
         return self.variance * jnp.matmul(a - center, (b - center).T, precision="highest")
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
-        return filled(self, variance=variance / np.sum(_spread(x) ** 2))
+        return filled(self, variance=variance / np.sum(column_spreads(x) ** 2))
 
     def relative_to(self, origin: np.ndarray) -> Self:
         return recentred(self, origin)
@@ -177,7 +177,8 @@ def for_columns(kernel: Kernel, name: str, x: jax.Array) -> jax.Array:
     return jnp.broadcast_to(getattr(kernel, name), x.shape[1:])
 
 
-def _spread(x: np.ndarray) -> np.ndarray:
+def column_spreads(x: np.ndarray) -> np.ndarray:
+    """Standard deviations, with 1 for a constant column."""
     return np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from bnnppl.errors import ModelError
 from bnnppl.gp.activations import Nonlinearity, as_function, product_moment, second_moment
 from bnnppl.gp.kernel import Kernel
-from bnnppl.gp.kernels import check_settings, filled, for_columns, recentred
+from bnnppl.gp.kernels import check_settings, column_spreads, filled, for_columns, recentred
 from bnnppl.kernels import Activation
 from bnnppl.pytree import static
 
@@ -87,8 +87,7 @@ class NNGP(Kernel):
         return jnp.sqrt(self.variance) * features
 
     def completed(self, x: np.ndarray, y: np.ndarray, variance: float) -> Self:
-        spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
-        return filled(self, weight_variance=1.0, bias_variance=1.0, variance=variance, lengthscale=spread)
+        return filled(self, weight_variance=1.0, bias_variance=1.0, variance=variance, lengthscale=column_spreads(x))
 
     def relative_to(self, origin: np.ndarray) -> Self:
         return recentred(self, origin)

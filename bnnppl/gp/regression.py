@@ -32,6 +32,7 @@ class Regression:
 
     @property
     def log_marginal_likelihood(self) -> float:
+        """Of all the rows, at the fitted hyperparameters."""
         return self._solution[0]
 
     def mean(self, x: Any) -> np.ndarray:

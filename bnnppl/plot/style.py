@@ -1,6 +1,6 @@
 """The look that every plot shares."""
 
-INK, GREY, FAINT = "#1f2933", "#7b8794", "#f1f3f5"
+INK, GREY = "#1f2933", "#7b8794"
 # Paul Tol's colours for readers with any kind of colour vision.
 PALETTE = (
     "#0077bb",

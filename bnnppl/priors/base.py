@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 
 import jax
+import numpyro
+import numpyro.distributions as dist
 
 from bnnppl.errors import ModelError
 
@@ -42,3 +44,8 @@ class Prior(ABC):
         value = getattr(self, setting)
         if not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise ModelError(f"{type(self).__name__}: {setting} must be a positive number, not {value!r}.")
+
+
+def sample_array(name: str, distribution: dist.Distribution, shape: Shape) -> jax.Array:
+    """One site of this shape, whose entries are independent."""
+    return numpyro.sample(name, distribution.expand(shape).to_event(len(shape)))

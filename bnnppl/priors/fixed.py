@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 import jax
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 
 from bnnppl.errors import ModelError
-from bnnppl.priors.base import Prior, Shape
+from bnnppl.priors.base import Prior, Shape, sample_array
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,7 @@ class Independent(Prior):
         """The distribution of one weight, given its scale after fan-in scaling."""
 
     def __call__(self, name: str, shape: Shape) -> jax.Array:
-        one_weight = self.distribution(self.scale * self.gain(shape))
-        return numpyro.sample(name, one_weight.expand(shape).to_event(len(shape)))
+        return sample_array(name, self.distribution(self.scale * self.gain(shape)), shape)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpyro
 import numpyro.distributions as dist
 
 from bnnppl.errors import ModelError
-from bnnppl.priors.base import Prior, Shape
+from bnnppl.priors.base import Prior, Shape, sample_array
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,8 @@ class Hierarchical(Prior):
     def __call__(self, name: str, shape: Shape) -> jax.Array:
         scales = self.sample_scales(name, shape)
         if self.centered:
-            return _sample(name, dist.Normal(0.0, scales), shape)
-        return scales * _sample(f"{name}_raw", dist.Normal(0.0, 1.0), shape)
+            return sample_array(name, dist.Normal(0.0, scales), shape)
+        return scales * sample_array(f"{name}_raw", dist.Normal(0.0, 1.0), shape)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class LearnedScale(Hierarchical):
 
     def sample_scales(self, name: str, shape: Shape) -> jax.Array:
         groups = shape[-1:] if self.per_unit else ()
-        return self.gain(shape) * _sample(f"{name}_scale", dist.HalfNormal(self.scale), groups)
+        return self.gain(shape) * sample_array(f"{name}_scale", dist.HalfNormal(self.scale), groups)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class ARD(Hierarchical):
     """
 
     def sample_scales(self, name: str, shape: Shape) -> jax.Array:
-        per_input = _sample(f"{name}_scale", dist.HalfNormal(self.scale), shape[-2:-1])
+        per_input = sample_array(f"{name}_scale", dist.HalfNormal(self.scale), shape[-2:-1])
         return self.gain(shape) * per_input[..., None]
 
 
@@ -87,11 +86,7 @@ class Horseshoe(Hierarchical):
 
     def sample_scales(self, name: str, shape: Shape) -> jax.Array:
         groups = {"weight": shape, "input": shape[-2:-1], "unit": shape[-1:]}[self.per]
-        overall = _sample(f"{name}_global", dist.HalfCauchy(self.scale), ())
-        local = _sample(f"{name}_local", dist.HalfCauchy(1.0), groups)
+        overall = sample_array(f"{name}_global", dist.HalfCauchy(self.scale), ())
+        local = sample_array(f"{name}_local", dist.HalfCauchy(1.0), groups)
         scales = self.gain(shape) * overall * (local[..., None] if self.per == "input" else local)
         return scales if self.slab is None else self.slab * scales / jnp.hypot(self.slab, scales)
-
-
-def _sample(name: str, distribution: dist.Distribution, shape: Shape) -> jax.Array:
-    return numpyro.sample(name, distribution.expand(shape).to_event(len(shape)))

@@ -21,6 +21,7 @@ class ModelComparison(Outcome):
 
     @property
     def best(self) -> str:
+        """The model with the highest held-out log-likelihood. `tied` has those within chance of it."""
         return self.tied[0]
 
 

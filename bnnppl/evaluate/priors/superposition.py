@@ -37,6 +37,7 @@ class Linearity(Outcome):
 
     @property
     def is_linear(self) -> bool:
+        """Whether the violation is within what run-to-run noise explains."""
         return bool(self.table["linear"].iloc[0])
 
 

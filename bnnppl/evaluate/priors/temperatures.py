@@ -24,6 +24,7 @@ class TemperatureSweep(Outcome):
 
     @property
     def has_cold_effect(self) -> bool:
+        """Whether the best temperature is below 1, beyond chance."""
         return self.best < 1
 
 
