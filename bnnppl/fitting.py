@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from bnnppl.errors import InferenceError, ModelError
 from bnnppl.methods import MeanField, Method, Result, resolve
@@ -21,7 +22,9 @@ from bnnppl.posterior.normalised import with_statistics
 from bnnppl.posterior.prior import prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Scaling, Start, Traced, build_program, trace_model
 from bnnppl.program.augmentation import Augment, Augmentation
-from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
+from bnnppl.program.layout import Layout
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, in_order
+from bnnppl.program.shards import Shards
 from bnnppl.runner import Checkpoint, Runner
 from bnnppl.runner.identity import identity_of
 
@@ -40,6 +43,7 @@ def fit(
     augment: Augment | None = None,
     dtype: Any = "float32",
     checkpoint: str | PathLike[str] | None = None,
+    mesh: Mesh | None = None,
 ) -> Posterior:
     """Fit a probabilistic program `model(x, y=None)` to data.
 
@@ -57,51 +61,59 @@ def fit(
             `bnnppl.nn.random_crop`. It sees `x` in the units given here.
         dtype: "float32" or "float64".
         checkpoint: A file to which the run is written as it goes. The same call then resumes, to the same draws.
+        mesh: Devices to spread the fit over, along axes named "chains", "rows" and "samples". Every process of the
+            mesh makes this call and gets the whole posterior. Processes that are apart along "rows" pass their own.
     """
     began = time.perf_counter()
-    method = resolve(method)
-    if not isinstance(prior, Posterior | None):
-        raise ModelError(
-            f"prior must be the Posterior of an earlier fit, not a {type(prior).__name__}. Others belong in the model."
-        )
-    earlier = prior or (init if isinstance(init, Posterior) else None)
-    x = in_order(x, None if earlier is None else earlier.columns)
-    columns = column_names(x)
-    x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
-    y = as_targets(y, count(x))
-    traced = trace_to_fit(model, x, y, Numerics(np.dtype(dtype).name, method.exact_products), earlier, seed)
-    notes: list[str] = []
-    if prior is not None:
-        check_sites(prior, traced.model)
-        params = params or prior.params  # fitted anew, they would forget the earlier rows
-        traced = replace(traced, start=_start(traced, x, y, None, params))
-        gaussian, note = prior_from(prior, traced, x, y, method, partial(_refit, progress=progress))
-        traced = replace(traced, prior=gaussian, start=gaussian.start(traced.model, traced.start))
-        notes.append(note)
-    program, counted = build_program(traced, x, y)
-    augmentation = None if augment is None else Augmentation.of(augment, traced.model, traced.scaling, x)
-    program = replace(program, augmentation=augmentation)
-    method.require_suited(program)
-    observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
-    notes += model_notes(traced, learns_params=not params)
-    if prior is None and method.uses_weight_priors and (off_scale := prior_scale_note(traced, x, observed)):
-        warnings.warn(off_scale, stacklevel=2)
-        notes.append(off_scale)
+    layout = Layout.of(mesh)
+    with layout.processes.failing_together():
+        method = resolve(method)
+        method.require_mesh(layout)
+        if not isinstance(prior, Posterior | None):
+            raise ModelError(
+                f"prior must be the Posterior of an earlier fit, not a {type(prior).__name__}. "
+                "Others belong in the model."
+            )
+        earlier = prior or (init if isinstance(init, Posterior) else None)
+        x = in_order(x, None if earlier is None else earlier.columns)
+        columns = column_names(x)
+        x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
+        y = as_targets(y, count(x))
+        shards, numerics = Shards.of(layout, x, y, columns), Numerics(np.dtype(dtype).name, method.exact_products)
+        data = shards.fingerprint(x, y)
+        traced = trace_to_fit(model, x, y, numerics, earlier, seed, shards)
+        notes: list[str] = []
+        if prior is not None:
+            check_sites(prior, traced.model)
+            params = params or prior.params  # fitted anew, they would forget the earlier rows
+            traced = replace(traced, start=_start(traced, x, y, None, params))
+            gaussian, note = prior_from(prior, traced, x, y, method, partial(_refit, progress=progress))
+            traced = replace(traced, prior=gaussian, start=gaussian.start(traced.model, traced.start))
+            notes.append(note)
+        program, counted = build_program(traced, x, y, shards=shards)
+        augmentation = None if augment is None else Augmentation.of(augment, traced.model, traced.scaling, x)
+        program = replace(program, augmentation=augmentation)
+        method.require_suited(program)
+        observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
+        notes += model_notes(traced, learns_params=not params)
+        if prior is None and method.uses_weight_priors and (off_scale := prior_scale_note(traced, x, observed)):
+            warnings.warn(off_scale, stacklevel=2)
+            notes.append(off_scale)
+        start = _start(traced, x, y, init, params)
 
-    start = _start(traced, x, y, init, params)
-    data = fingerprint(x, y)
     journal = None
-    if checkpoint is not None:
-        hook = "" if augmentation is None else augmentation.hook.digest
-        journal = Checkpoint(checkpoint, {**identity_of(traced, data, method, seed, start), "augmentation": hook})
-    runner = Runner(start, seed, method.name, progress, journal, traced.scaling)
+    if checkpoint is not None or layout.processes.count > 1:
+        identity = identity_of(traced, program, data, method, seed, start)
+        if differing := layout.processes.differing({**identity, "use of a checkpoint": str(checkpoint is None)}):
+            raise ModelError(f"Every process must make the same call, but they differ in the {differing[0]}.")
+        journal = None if checkpoint is None else Checkpoint(checkpoint, identity, layout.processes)
+    runner = Runner(start, seed, method.name, progress and layout.processes.index == 0, journal, traced.scaling)
     result, program = run_method(method, program, runner, learns_params=not params)
     posterior = Posterior(
         model,
         result.predictor,
         traced,
-        x,
-        observed,
+        *((shards.sample(x), None) if shards.has_parts else (x, observed)),
         data,
         columns,
         method,
@@ -135,7 +147,13 @@ def run_method(method: Method, program: Program, runner: Runner, learns_params: 
 
 
 def trace_to_fit(
-    model: Callable[..., Any], x: Inputs, y: np.ndarray, numerics: Numerics, earlier: Posterior | None, seed: int
+    model: Callable[..., Any],
+    x: Inputs,
+    y: np.ndarray,
+    numerics: Numerics,
+    earlier: Posterior | None,
+    seed: int,
+    shards: Shards | None = None,
 ) -> Traced:
     """What an earlier fit took from its data, such as its standardisation or its number of classes, stays."""
     scaling = None if earlier is None else Scaling()
@@ -143,7 +161,7 @@ def trace_to_fit(
         model, scaling = earlier.traced.function if model == earlier.model else model, earlier.traced.scaling
         if scaling.inputs is not None:
             earlier.traced.model.check_inputs(x)
-    traced = trace_model(model, x, y, numerics, scaling, seed)
+    traced = trace_model(model, x, y, numerics, scaling, seed, shards)
     if not traced.model.sites:
         raise ModelError("The model has no latent `sample` site, so there is no posterior to fit.")
     return traced

@@ -12,6 +12,7 @@ import numpy as np
 from bnnppl.errors import InferenceError, ModelError
 from bnnppl.posterior import Findings, Predictor, SeededDraws
 from bnnppl.program import Program
+from bnnppl.program.layout import Layout
 from bnnppl.runner import Runner
 
 # A word means the same in every method, and is checked here: the least whole number, or any positive number.
@@ -48,6 +49,9 @@ class Method(ABC):
     exact_products: ClassVar[bool] = False
     # False if a prior over functions takes the place of the model's priors on its weights.
     uses_weight_priors: ClassVar[bool] = True
+    # The axes of a mesh along which it can be spread. "chains" asks nothing of a method but several chains in a run;
+    # "rows", that it never reads `program.data` on the host.
+    mesh_axes: ClassVar[tuple[str, ...]] = ()
     # What takes the place of the defaults in a warm refit, which has less far to go. Absent settings are skipped.
     refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 200}
 
@@ -68,6 +72,11 @@ class Method(ABC):
     def require(self, setting: str, holds: Any, wanted: str) -> None:
         if not holds:
             raise ValueError(f"{type(self).__name__}: {setting} must be {wanted}, not {getattr(self, setting)!r}.")
+
+    def require_mesh(self, layout: Layout) -> None:
+        if refused := [axis for axis in layout.split_axes if axis not in self.mesh_axes]:
+            takes = f"only along {' and '.join(map(repr, self.mesh_axes))}" if self.mesh_axes else "along no axis"
+            raise ModelError(f"{type(self).__name__} cannot use the mesh's {refused[0]!r}: it is spread {takes}.")
 
     def require_suited(self, program: Program) -> None:
         """Only a minibatch method, which is one with a `batch_size`, takes augmentation or batch norm."""

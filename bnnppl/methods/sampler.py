@@ -27,6 +27,7 @@ class Chains(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler(Method):
+    mesh_axes = ("chains", "rows")
     refit_defaults: ClassVar[Mapping[str, Any]] = {"chains": 2, "warmup": 20, "draws": 10}
 
     chains: int = 4
@@ -75,6 +76,7 @@ class Sampler(Method):
         """The draws may take half of the free memory, since using them makes a copy."""
         needed = self.chains * draws * program.size * np.dtype(program.model.numerics.dtype).itemsize
         allowed = psutil.virtual_memory().available / 2
+        allowed = float(min(program.layout.processes.gather(allowed)))
         if needed > allowed:
             factor, thin = math.ceil(needed / allowed), getattr(self, "thin", None)
             sparser = f"thin={thin * factor}" if thin else f"{factor} times the `thin`"

@@ -14,13 +14,17 @@ from bnnppl.program.batch_statistics import statistics_in
 from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
+from bnnppl.program.layout import Layout
 from bnnppl.program.model import Model
 from bnnppl.program.numerics import COMPILE, Numerics
 from bnnppl.program.program import Batch, Program
-from bnnppl.program.rows import Inputs, cast, count, pad, padded_count
+from bnnppl.program.rows import Inputs, cast, count, pad, padded_count, take
 from bnnppl.program.scaling import Scaling, holds_pixels
 from bnnppl.program.sequential import GaussianPrior
+from bnnppl.program.shards import Shards
 from bnnppl.program.start import Start
+
+_CHECKED_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +52,22 @@ def trace_model(
     numerics: Numerics,
     scaling: Scaling | None = None,
     seed: int = 0,
+    shards: Shards | None = None,
 ) -> Traced:
     """Trace and examine `function`, standardising by these rows if it asks for that and `scaling` is None.
 
     A callable may have a method `for_data(x, y)`, which returns the model to use, and the attributes `standardize`
-    and `takes_images`, which has it standardised per channel.
+    and `takes_images`, which has it standardised per channel. If these rows are a part of `shards`, the result is
+    as it would be on all the rows.
     """
     if not callable(function):
         raise ModelError(f"The model must be a callable (x, y=None), not a {type(function).__name__}.")
-    if y is not None and hasattr(function, "for_data"):
-        function = function.for_data(x, y)
+    standardize = scaling is None and getattr(function, "standardize", False)
+    all_x, all_y = x, y
+    if shards is not None and (standardize or hasattr(function, "for_data")):
+        all_x, all_y = shards.stand_in(x), shards.joined(y)
+    if all_y is not None and hasattr(function, "for_data"):
+        function = function.for_data(all_x, all_y)
 
     def trace(scaling: Scaling) -> tuple[Model, Inputs, np.ndarray | None]:
         inputs, targets = cast((scaling.scale_inputs(x), y if y is None else scaling.scale_targets(y)), numerics.dtype)
@@ -67,9 +77,8 @@ def trace_model(
             targets,
         )
 
-    standardize = scaling is None and getattr(function, "standardize", False)
     takes_images = getattr(function, "takes_images", False)
-    scaling = Scaling.of(x, y, takes_images) if standardize else scaling or Scaling()
+    scaling = Scaling.of(x, all_y, takes_images, shards and shards.pooled) if standardize else scaling or Scaling()
     if scaling.inputs is not None:  # a Pyro program is recorded on the rows that it will be given
         scaling = replace(scaling, in_model=(takes_images or holds_pixels(x)) and not _is_pyro(function, x, y))
     model, inputs, targets = trace(scaling)
@@ -80,7 +89,25 @@ def trace_model(
         check_rows(model, start, inputs, targets)
     if model.coupling and statistics_in(model.probe):
         raise ModelError(f"Batch norm needs minibatches, but the model's rows cannot be separated: {model.coupling}.")
+    if shards is not None:
+        _require_separable(model, shards)
+        if shards.has_parts:  # the prior may depend on the number of rows
+            model = Model(model.function, *shards.stand_in((inputs, targets)), numerics)
+            start = Start.of(model, seed)
     return Traced(model, scaling, start, function)
+
+
+def _require_separable(model: Model, shards: Shards) -> None:
+    cannot = "The rows cannot be split along the mesh's 'rows', because"
+    if len(shards.counts) > 1 and model.coupling:
+        raise ModelError(f"{cannot} {model.coupling}.")
+    if len(shards.counts) > 1 and statistics_in(model.probe):
+        raise ModelError(f"{cannot} batch norm joins them. Use filter-response, group or layer norm.")
+    if shards.has_parts and model.prior_reads_rows:
+        raise ModelError(
+            f"{cannot} a prior or an initial value is computed from x or y, of which each process has only a part. "
+            "Compute that number beforehand, and bind it with `functools.partial`."
+        )
 
 
 def in_numpyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None, seed: int = 0) -> Callable[..., Any]:
@@ -100,12 +127,15 @@ def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> b
     return is_pyro(function, x, y)
 
 
-def build_program(traced: Traced, x: Inputs, y: np.ndarray, capacity: int | None = None) -> tuple[Program, np.ndarray]:
+def build_program(
+    traced: Traced, x: Inputs, y: np.ndarray, capacity: int | None = None, shards: Shards | None = None
+) -> tuple[Program, np.ndarray]:
     """Check the data against the model and put it on the device. Also returns which targets are not masked.
 
-    Programs with the same `capacity`, the number of rows that they have room for, share their compiled code.
+    Programs with the same `capacity`, the number of rows that they have room for, share their compiled code. With
+    `shards`, the data goes on the devices of their mesh.
     """
-    model, rows = traced.model, count(x)
+    model, rows, layout = traced.model, count(x), Layout() if shards is None else shards.layout
     is_padded = not (model.coupling or statistics_in(model.probe))
     if capacity and not is_padded:
         raise ModelError(
@@ -115,19 +145,39 @@ def build_program(traced: Traced, x: Inputs, y: np.ndarray, capacity: int | None
     mask = np.arange(len(targets)) < rows if is_padded else None
     with model.numerics.applied():
         counted = check_targets(model, traced.start, inputs, targets, y)
-        data, real_rows, params = jax.device_put(((inputs, targets, mask), np.int32(rows), traced.start.params))
+        # On a mesh, one device checks the kernel on a few rows: it might not have room for all.
+        here = take((inputs, targets, mask), slice(_CHECKED_ROWS if layout.mesh and is_padded else None))
+        data, real_rows, params = jax.device_put((here, np.int32(rows), traced.start.params))
         program = Program(model, FusedPath.of(model), Batch(*data), real_rows, params, grows=bool(capacity))
         if program.fused and not fused_path_agrees(program, traced.start):
             warnings.warn("The fused kernel disagrees with JAX on this model, so it is not used.", stacklevel=3)
             program = replace(program, fused=None)
+        if shards is not None and layout.mesh:
+            program = _on_mesh(program, shards, inputs, targets, mask)
         if program.path() == "fused" and not holds_pixels(inputs):
             program = replace(program, data=replace(program.data, packed=_pack(program)))
         return program if traced.prior is None else traced.prior.applied_to(program), counted
 
 
+def _on_mesh(program: Program, shards: Shards, x: Inputs, y: np.ndarray, mask: np.ndarray | None) -> Program:
+    layout, is_split = shards.layout, len(shards.counts) > 1
+    return replace(
+        program,
+        fused=program.fused if all(layout.processes.gather(program.fused is not None)) else None,
+        data=Batch(*(shards.place(x, y) if is_split else layout.place((x, y, mask)))),
+        rows=layout.place(np.int32(shards.total)),
+        layout=layout,
+        shard_rows=layout.place(shards.counts) if is_split else None,
+    )
+
+
 @jax.jit(compiler_options=COMPILE)
 def _pack(program: Program) -> dict[str, Any]:
-    assert program.fused is not None
-    data = program.data
-    graph = program.model.likelihood_graph(data.x, data.y)
-    return program.fused.pack(graph, graph.bind({X: data.x, Y: data.y}), data.mask)
+    def pack(rows: Any) -> dict[str, Any]:
+        assert program.fused is not None
+        x, y, mask = rows
+        graph = program.model.likelihood_graph(x, y)
+        packed = program.fused.pack(graph, graph.bind({X: x, Y: y}), mask)
+        return packed if program.shard_rows is None else take(packed, None)
+
+    return program.layout.map("rows", pack, (program.data.x, program.data.y, program.data.mask))

@@ -11,7 +11,7 @@ import numpy as np
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.program.execution import Message, Trace, execute, innermost, is_real, placeholder
-from bnnppl.program.graph import KEY, Graph, X, Y
+from bnnppl.program.graph import KEY, ROWS, Graph, X, Y
 from bnnppl.program.layers import Layer, find_layers
 from bnnppl.program.numerics import Numerics
 from bnnppl.program.observation import aligned_shape, observe
@@ -29,6 +29,7 @@ WEIGHTS, PARAMS = "<weights>", "<params>"
 # Row counts at which a model is examined. It may have been written for either, but not for both.
 PROBE_ROWS = (7, 19)
 _MOST_PADDED = 2**14  # sites × weights
+_NO_MESH = jax.sharding.AbstractMesh((), ())  # a graph is the same whether or not it is first needed on a mesh
 
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -54,6 +55,7 @@ class Model:
 
     def __init__(self, function: Callable[..., Any], x: Inputs, y: np.ndarray | None, numerics: Numerics) -> None:
         self.function, self.numerics = function, numerics
+        self.rows = count(x)  # on which the prior was traced
         self.input_shapes = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), x)
         self._target_type = None if y is None else jax.ShapeDtypeStruct(y.shape[1:], y.dtype)
         # Why the rows cannot be cut into batches, or None if they can; and the latents that belong to rows.
@@ -78,6 +80,7 @@ class Model:
             self.size = sum(site.size for site in self.sites.values())
             vectors = {WEIGHTS: self.typical.outputs["centre"].aval, PARAMS: self.typical.outputs["params"].aval}
             self.prior = self._trace(self._prior, vectors, x, y)
+            self.prior_reads_rows = any(graph.sources(graph.outputs) & ROWS for graph in (self.typical, self.prior))
             with numerics.applied():
                 for graph in (self.typical, self.prior):
                     graph.freeze({X: x, Y: y})
@@ -174,7 +177,7 @@ class Model:
         return self.prior, self.probe, self.numerics, self.coupling, tuple(self.sites), tuple(self.param_shapes)
 
     def _trace(self, body: Callable[..., Any], inputs: Mapping[str, Any], x: Inputs, y: Any) -> Graph:
-        with self.numerics.applied():
+        with self.numerics.applied(), jax.sharding.use_abstract_mesh(_NO_MESH):
             inputs = {**inputs, KEY: jax.eval_shape(jax.random.key, 0)}
             if self._reads_values:
                 return Graph(lambda given: body(given, x, y), inputs)

@@ -1,10 +1,12 @@
 """`Program`: a model with its data, as pure JAX functions of one flat vector. It is all that a method sees."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Var
 
 from bnnppl.errors import ModelError
@@ -14,6 +16,7 @@ from bnnppl.program.chunks import chunk_length, sum_in_chunks
 from bnnppl.program.fused import FusedPath, masked_sum
 from bnnppl.program.graph import Graph, X, Y
 from bnnppl.program.layers import Layer, Rule, find_layers, run_through
+from bnnppl.program.layout import Layout
 from bnnppl.program.model import PARAMS, WEIGHTS, Model
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.program.sites import Site
@@ -42,7 +45,7 @@ class Program:
 
     model: Model = static()
     fused: FusedPath | None = static()
-    data: Batch  # every row, padded at the end
+    data: Batch  # every row, padded at the end; or, if they are split, at the end of each shard
     rows: jax.Array  # how many of them are real
     params: jax.Array  # the `param` sites, flat and unconstrained
     learns_params: bool = static(default=False)  # whether the method is to optimise `params`, or leave them be
@@ -50,6 +53,8 @@ class Program:
     likelihood_temperature: float = static(default=1.0)
     augmentation: Augmentation | None = None
     grows: bool = static(default=False)  # whether later fits will have more rows in the same padded arrays
+    layout: Layout = static(default=Layout())
+    shard_rows: jax.Array | None = None  # how many real rows each shard has, if they are split across devices
 
     @property
     def planned_rows(self) -> int:
@@ -104,13 +109,19 @@ class Program:
         activations would be large go through in chunks, and so does their gradient.
         """
         batch = self.data if batch is None else batch
-        values = self.constrain(weights)
-        is_whole = self.model.coupling or self.has_batch_norm or batch.packed
-        length = None if is_whole else chunk_length(self.model.probe, count(batch.x))
-        if length is None:
-            return batch.factor * _total(self.model, self.fused, values, batch)
-        total = partial(_total_of_chunk, self.model, self.fused)
-        return batch.factor * sum_in_chunks(total, length, values, (batch.x, batch.y, batch.mask))
+        return batch.factor * self.sum_over_shards(_log_likelihood, weights, batch)
+
+    def sum_over_shards(self, total: Callable[[Self, jax.Array, Batch], Any], weights: jax.Array, batch: Batch) -> Any:
+        """`total(self, weights, batch)`, which must be a sum over the rows. Each device then takes its own share."""
+        if self.shard_rows is None or count(batch.x) % len(self.shard_rows):
+            return total(self, weights, batch)
+
+        def of_shard(rows: Any, program: Self, weights: jax.Array, factor: Any) -> Any:
+            x, y, mask, packed = rows
+            return total(program, weights, Batch(x, y, mask, factor, take(packed, 0)))
+
+        rows, alone = (batch.x, batch.y, batch.mask, batch.packed), {"data": None, "shard_rows": None}
+        return self.layout.map("rows", of_shard, rows, replace(self, **alone), weights, batch.factor, summed=True)
 
     def log_density(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
         """The unnormalised log density that methods aim at, temperatures included."""
@@ -139,7 +150,26 @@ class Program:
         self.require_independent_rows()
         if self.has_batch_norm and len(index) < 2:
             raise ModelError("Batch norm takes its statistics over a batch, so `batch_size` must be 2 or more.")
+        if self.shard_rows is not None:  # past the padding of the shards before
+            padding = count(self.data.x) // len(self.shard_rows) - self.shard_rows
+            index += (padding * (index[:, None] >= jnp.cumsum(self.shard_rows))).sum(1)
         return Batch(take(self.data.x, index), self.data.y[index], factor=self.rows / len(index))
+
+    def batch_by_shard(self, index: jax.Array) -> Batch:
+        """Like `batch`, but no row leaves its device: each shard looks up an equal share of `index` in its own rows.
+
+        The entries range over the rows of the longest shard, and a shorter one masks those that it lacks. So the
+        estimate is unbiased, however unequal they are.
+        """
+        if self.shard_rows is None:
+            return self.batch(index)
+
+        def look_up(shard: Any) -> Any:
+            x, y, rows, index = shard
+            return *take((x, y), index % rows), index < rows
+
+        found = self.layout.map("rows", look_up, (self.data.x, self.data.y, self.shard_rows, index))
+        return Batch(*found, factor=self.shard_rows.max() / (len(index) // len(self.shard_rows)))
 
     def augmented(self, batch: Batch | None, key: jax.Array) -> Any:
         """`batch` after the user's `augment`, or as it is if there is none. The runner does this to a step's batch."""
@@ -166,7 +196,7 @@ class Program:
 
     def path(self, batch_size: int | None = None) -> str:
         """How `log_likelihood` runs on batches of this size: "fused" or "general"."""
-        rows = batch_size or count(self.data.x)
+        rows = -(-(batch_size or count(self.data.x)) // self.layout.size("rows"))
         x, y = jax.tree.map(
             lambda part: jax.ShapeDtypeStruct((rows, *part.shape[1:]), part.dtype), (self.data.x, self.data.y)
         )
@@ -185,6 +215,17 @@ class Program:
 def _bind(model: Model, values: dict[str, Any], batch: Batch) -> tuple[Graph, dict[Var, Any]]:
     graph = holding(model.likelihood_graph(batch.x, batch.y), batch.statistics)
     return graph, graph.bind({**values, X: batch.x, Y: batch.y})
+
+
+def _log_likelihood(program: Program, weights: jax.Array, batch: Batch) -> jax.Array:
+    """Without the batch's factor."""
+    model, values = program.model, program.constrain(weights)
+    is_whole = model.coupling or program.has_batch_norm or batch.packed
+    length = None if is_whole else chunk_length(model.probe, count(batch.x))
+    if length is None:
+        return _total(model, program.fused, values, batch)
+    total = partial(_total_of_chunk, model, program.fused)
+    return sum_in_chunks(total, length, values, (batch.x, batch.y, batch.mask))
 
 
 def _total(model: Model, fused: FusedPath | None, values: dict[str, Any], batch: Batch) -> jax.Array:

@@ -15,6 +15,9 @@ from bnnppl.program.rows import Inputs
 _LEAST_PIXELS = 64  # a row with this many bytes is taken for an image
 _BLOCK = 2**20  # numbers of which the statistics of images are taken at a time
 
+# From the mean and standard deviation of the rows at hand to those of all the rows.
+type Pooling = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
 
 def holds_pixels(x: Inputs) -> bool:
     """Whether `x` is images in bytes, flattened or not, which would take four times the memory as floats."""
@@ -48,21 +51,23 @@ class Affine:
     scale: Any = 1.0
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Self:
+    def of(cls, values: np.ndarray, pooled: Pooling | None = None) -> Self:
         known = np.ma.masked_invalid(values, copy=False).astype(np.float64)
-        return cls._unless_constant(np.ma.filled(known.mean(0), 0.0), np.ma.filled(known.std(0), 0.0))
+        return cls._unless_constant(np.ma.filled(known.mean(0), 0.0), np.ma.filled(known.std(0), 0.0), pooled)
 
     @classmethod
-    def of_images(cls, images: np.ndarray, per_channel: bool) -> Self:
+    def of_images(cls, images: np.ndarray, per_channel: bool, pooled: Pooling | None = None) -> Self:
         """For each pixel, or for each channel of (rows, height, width[, channels]), without a copy in floats."""
         axes = (0, 1, 2)[: images.ndim] if per_channel else (0,)
         shift = images.mean(axes, np.float64)
         blocks = np.array_split(images, 1 + images.size // _BLOCK)
         squares = sum(np.square(block - shift).sum(axes) for block in blocks)
-        return cls._unless_constant(shift, np.sqrt(squares * shift.size / images.size))
+        return cls._unless_constant(shift, np.sqrt(squares * shift.size / images.size), pooled)
 
     @classmethod
-    def _unless_constant(cls, shift: np.ndarray, spread: np.ndarray) -> Self:
+    def _unless_constant(cls, shift: np.ndarray, spread: np.ndarray, pooled: Pooling | None) -> Self:
+        if pooled is not None:
+            shift, spread = pooled(shift, spread)
         return cls(shift, np.where(spread > 1e-12 * np.abs(shift), spread, 1.0))
 
     def remove(self, values: Any) -> Any:
@@ -81,12 +86,13 @@ class Scaling:
     in_model: bool = False  # whether the inputs are left for `around` to scale
 
     @classmethod
-    def of(cls, x: Inputs, y: np.ndarray | None, per_channel: bool = False) -> Self:
-        """Standardise by these rows; `y` is None where the target must keep its values."""
+    def of(cls, x: Inputs, y: np.ndarray | None, per_channel: bool = False, pooled: Pooling | None = None) -> Self:
+        """Standardise by these rows; `y` is None where the target must keep its values. `pooled` applies to `x`."""
         target = None if y is None else Affine.of(y)
-        if isinstance(x, dict):
-            return cls({name: Affine.of(part) if part.dtype.kind == "f" else None for name, part in x.items()}, target)
-        return cls(Affine.of_images(x, per_channel) if per_channel or holds_pixels(x) else Affine.of(x), target)
+        if isinstance(x, dict):  # in sorted order, which is the same in every process
+            return cls({n: Affine.of(x[n], pooled) if x[n].dtype.kind == "f" else None for n in sorted(x)}, target)
+        is_image = per_channel or holds_pixels(x)
+        return cls(Affine.of_images(x, per_channel, pooled) if is_image else Affine.of(x, pooled), target)
 
     def around(self, model: Callable[..., Any]) -> Callable[..., Any]:
         """The NumPyro program that takes what `scale_inputs` gives."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
-from bnnppl.program import Start, Traced
+from bnnppl.program import Program, Start, Traced
 
 
-def identity_of(traced: Traced, data: str, method: Any, seed: int, start: Start) -> dict[str, str]:
+def identity_of(traced: Traced, program: Program, data: str, method: Any, seed: int, start: Start) -> dict[str, str]:
     """All that the draws depend on, in words that stay the same from one process to the next."""
     model = traced.model
     given = start.params.tobytes() + (b"" if start.given is None else start.given.tobytes())
@@ -23,6 +23,8 @@ def identity_of(traced: Traced, data: str, method: Any, seed: int, start: Start)
         "seed": str(seed),
         "dtype": model.numerics.dtype,
         "start": hashlib.blake2b(given).hexdigest(),
+        "augmentation": "" if program.augmentation is None else program.augmentation.hook.digest,
+        "mesh": "" if program.layout.mesh is None else str(program.layout.split_axes),
     }
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.program import Program
-from bnnppl.runner.batches import block_length, draw_batches
+from bnnppl.runner.batches import block_length, draw_by_shard
 from bnnppl.runner.checkpoint import Checkpoint
 
 _SLICE_SECONDS = 0.2  # how long one compiled call should last: the delay of the progress bar and of Ctrl-C
@@ -30,6 +30,11 @@ class Chain:
     saved: int = 0
 
 
+def on_mesh(program: Program, stacked: Any) -> Any:
+    """Arrays with an entry for each chain, on the devices of those chains. Without a mesh, JAX moves them itself."""
+    return stacked if program.layout.mesh is None else program.layout.place(stacked, "chains")
+
+
 @dataclass(frozen=True)
 class Job:
     compiled: Callable[..., tuple[Any, Any]]  # `kernel.advance`
@@ -44,36 +49,47 @@ class Job:
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def run(self, chain: Chain) -> None:
-        """Advance `chain` to the end, or until cancelled, in slices whose length follows the pace of the steps."""
-        self._resume(chain)
-        span, block, batches = 1, None, None
-        next_save = time.monotonic() + _SAVE_SECONDS
+        """Advance `chain` to the end, or until cancelled, in slices whose length follows the pace of the steps.
+
+        Processes wait for each other inside a slice, so they agree on all that their clocks and signals decide.
+        """
+        layout = self.program.layout
+        span, block, batches, is_cancelled = 1, None, None, self.cancelled.is_set() and layout.processes.count == 1
         with self.program.model.numerics.applied():
-            while chain.done < self.steps and not self.cancelled.is_set():
+            self._resume(chain)
+            chain.state = on_mesh(self.program, chain.state)
+            next_save = time.monotonic() + _SAVE_SECONDS
+            while chain.done < self.steps and not is_cancelled:
                 stop = min(chain.done + span, self.steps, (chain.done // self.thin + self.slots) * self.thin)
                 if self.batch_size is not None:
                     length = block_length(self.batch_size)
                     if block != (block := chain.done // length):
-                        batches = jax.device_put(np.apply_along_axis(self._batches, -1, chain.seed, block * length))
+                        batches = np.apply_along_axis(self._batches, -1, chain.seed, block * length)
+                        batches = layout.place(batches, "chains")
                     stop = min(stop, (block + 1) * length)
                 pace = self._advance(chain, stop, batches)
-                span = max(1, min(4 * span, int(_SLICE_SECONDS / pace)))
-                unsaved = sum(part.nbytes for part in self._unsaved(chain))
-                if (now := time.monotonic()) >= next_save or unsaved > _SAVE_BYTES:
+                unsaved, now = sum(part.nbytes for part in self._unsaved(chain)), time.monotonic()
+                is_due = now >= next_save or unsaved > _SAVE_BYTES
+                pace, *flags = layout.processes.largest(pace, is_due, self.cancelled.is_set())
+                span, (is_due, is_cancelled) = max(1, min(4 * span, int(_SLICE_SECONDS / pace))), map(bool, flags)
+                if is_due:
                     self._save(chain)
                     next_save = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
-            chain.state = jax.device_get(chain.state)
+            chain.state = layout.fetch(chain.state)
             self._save(chain)
 
     def _batches(self, seed: np.ndarray, first_step: int) -> np.ndarray:
         assert self.batch_size is not None
-        return draw_batches(np.random.default_rng([*seed, first_step]), int(self.program.rows), self.batch_size)
+        program, rng = self.program, np.random.default_rng([*seed, first_step])
+        rows = np.atleast_1d(np.asarray(program.rows if program.shard_rows is None else program.shard_rows))
+        return draw_by_shard(rng, len(rows), int(rows.max()), self.batch_size)
 
     def _advance(self, chain: Chain, stop: int, batches: Any) -> float:
         """Returns the seconds that a step took."""
         began, start = time.perf_counter(), chain.done
         bounds = np.array([start, stop, self.thin], np.int32)
-        state, recorded = jax.block_until_ready(self.compiled(self.program, chain.state, chain.seed, batches, bounds))
+        seed = on_mesh(self.program, chain.seed)
+        state, recorded = jax.block_until_ready(self.compiled(self.program, chain.state, seed, batches, bounds))
         pace = (time.perf_counter() - began) / (stop - start)
         first, last = start // self.thin, stop // self.thin
         for kept, new in zip(chain.records, jax.tree.leaves(recorded), strict=True):
@@ -88,12 +104,14 @@ class Job:
 
     def _save(self, chain: Chain) -> None:
         if self.checkpoint is not None and chain.done > chain.saved:
-            state, first = jax.tree.leaves(jax.device_get(chain.state)), chain.saved // self.thin
+            state, first = jax.tree.leaves(self.program.layout.fetch(chain.state)), chain.saved // self.thin
             self.checkpoint.save(self.name, chain.number, chain.done, state, first, self._unsaved(chain))
         chain.saved = chain.done
 
     def _resume(self, chain: Chain) -> None:
-        if self.checkpoint is not None and (found := self.checkpoint.load(self.name, chain.number, chain.records)):
+        if self.checkpoint is None:
+            return
+        if found := self.checkpoint.load(self.name, chain.number, jax.tree.leaves(chain.state), chain.records):
             chain.done, chain.saved = found[0], found[0]
             chain.state = jax.tree.unflatten(jax.tree.structure(chain.state), found[1])
             self.report(chain.done)

@@ -1,6 +1,5 @@
 """The contract between a method and the runner, and the compiled loop that drives it."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,9 +9,11 @@ import jax.numpy as jnp
 from bnnppl.kernels import normal
 from bnnppl.program import Batch, Program
 from bnnppl.program.numerics import COMPILE
+from bnnppl.program.rows import take
+from bnnppl.pytree import pytree
 
 
-@dataclass(frozen=True)
+@pytree
 class Tick:
     """What the runner gives to one step."""
 
@@ -63,7 +64,7 @@ def _advance(
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
 
     def take_step(index: jax.Array, state: Any) -> Any:
-        batch = None if batches is None else program.batch(batches[index % len(batches)])
+        batch = None if batches is None else program.batch_by_shard(batches[index % len(batches)])
         step_key = jax.random.fold_in(key, index)
         return kernel.step(program, state, Tick(index, step_key, program.augmented(batch, step_key), key))
 
@@ -79,12 +80,25 @@ def _advance(
 
 
 def _advance_together(
-    kernel: Kernel, slots: int, program: Program, states: Any, seeds: jax.Array, batches: Any, bounds: jax.Array
+    vectorised: bool, kernel: Kernel, slots: int, program: Program, states: Any, seeds: Any, batches: Any, bounds: Any
 ) -> tuple[Any, Any]:
-    """`advance` for stacked chains, vectorised. The records are (slots, chain, ...)."""
-    one = partial(_advance, kernel, slots, program, bounds=bounds)
-    return jax.vmap(one, out_axes=(0, 1))(states, seeds, batches)
+    """`advance` for stacked chains, each device taking its share of them at once or in turn."""
+
+    def on_device(chains: Any, program: Program, bounds: jax.Array) -> tuple[Any, Any]:
+        def one(chain: Any) -> tuple[Any, Any]:
+            return _advance(kernel, slots, program, *chain, bounds)
+
+        if len(chains[1]) == 1:  # under `vmap`, both sides of every branch would run
+            return take(one(take(chains, 0)), None)
+        return jax.vmap(one)(chains) if vectorised else jax.lax.map(one, chains)
+
+    layout = program.layout
+    states, records = layout.map("chains", on_device, (states, seeds, batches), program, bounds)
+    records = jax.tree.map(lambda array: array.swapaxes(0, 1), records)  # to (slot, chain, ...)
+    if layout.mesh is None:
+        return states, records
+    return jax.lax.with_sharding_constraint((states, records), (layout.sharding("chains"), layout.sharding()))
 
 
 advance = jax.jit(_advance, static_argnums=(0, 1), compiler_options=COMPILE)
-advance_together = jax.jit(_advance_together, static_argnums=(0, 1), compiler_options=COMPILE)
+advance_together = jax.jit(_advance_together, static_argnums=(0, 1, 2), compiler_options=COMPILE)

@@ -5,7 +5,7 @@ import os
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from bnnppl.errors import InferenceError
 from bnnppl.kernels import on_cpu
 from bnnppl.program import Program, Scaling, Start
 from bnnppl.program.rows import take
 from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
-from bnnppl.runner.job import Chain, Job
+from bnnppl.runner.job import Chain, Job, on_mesh
 from bnnppl.runner.kernel import Kernel, advance, advance_together, record_of
 from bnnppl.runner.progress import progress_bar
 
@@ -77,26 +78,27 @@ class Runner:
         thin: int | None = None,
         batch_size: int | None = None,
     ) -> tuple[Any, Any]:
-        """Advance each chain by `steps` steps: on all cores of a CPU, or vectorised on an accelerator.
+        """Advance each chain by `steps` steps: on the cores of a CPU, vectorised on an accelerator, or on a mesh.
 
         `states` is a pytree whose arrays have one entry per chain on their first axis. Returns the new states and the
         record after every `thin`-th step, (chain, steps // thin, ...), both as NumPy arrays. By default only the
         last step is recorded.
         """
-        thin = thin or max(steps, 1)
+        thin, layout = thin or max(steps, 1), program.layout
         if batch_size is not None:
             program.require_independent_rows()
+            batch_size += -batch_size % layout.size("rows")
         states = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
         count = len(jax.tree.leaves(states)[0])
         seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
-        name = _name_of(seeds, states, (steps, thin, batch_size)) if self.checkpoint else ""
+        is_named = self.checkpoint or layout.processes.count > 1
+        name = _name_of(seeds, states, (steps, thin, batch_size)) if is_named else ""
+        _require_in_step(program, name)
         shapes = record_of.eval_shape(kernel, program, take(states, 0))
         record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
         slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))
 
-        together = count > 1 and not on_cpu()
-        # As an ensemble's members stop, copies of the others take their places, so that nothing compiles again.
-        width = self._width = max(self._width, count) if together or self._width else 0
+        width = self._stack_width(program, count)
         records = jax.tree.map(lambda s: np.empty((width or count, steps // thin, *s.shape), s.dtype), shapes)
         if width:
             by_step = [array.swapaxes(0, 1) for array in jax.tree.leaves(records)]
@@ -105,19 +107,44 @@ class Runner:
             chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i)) for i in range(count)]
 
         with progress_bar(f"{self.label} {phase}".strip(), len(chains) * steps, self.progress) as report:
-            # Compiled here, once: NumPyro's handlers are global, so threads must never trace.
-            first, batches = chains[0], None
-            if batch_size is not None:
-                batches = np.zeros((*first.seed.shape[:-1], block_length(batch_size), batch_size), np.int32)
-            loop = advance_together if width else advance
-            lowered = loop.lower(kernel, slots, program, first.state, first.seed, batches, np.zeros(3, np.int32))
-            job = Job(lowered.compile(), program, steps, thin, slots, batch_size, self.checkpoint, name, report)
-            finished = _run_in_threads(job, chains)
-        states = first.state if width else jax.tree.map(lambda *ends: np.stack(ends), *(c.state for c in chains))
-        states, records = take((jax.tree.map(np.array, states) if width else states, records), np.s_[:count])
-        if not finished:
+            compiled = _compile(kernel, slots, program, chains[0], batch_size)
+            job = Job(compiled, program, steps, thin, slots, batch_size, self.checkpoint, name, report)
+            (is_interrupted,) = layout.processes.largest(not _run_in_threads(job, chains))
+        if width:
+            states, records = take((jax.tree.map(np.array, chains[0].state), records), np.s_[:count])
+        else:
+            states = jax.tree.map(lambda *leaves: np.stack(leaves), *(chain.state for chain in chains))
+        if is_interrupted:
             raise Interrupted(states, take(records, np.s_[:, : min(chain.done for chain in chains) // thin]))
         return states, records
+
+    def _stack_width(self, program: Program, count: int) -> int:
+        """How many chains advance together, or 0 if each has a thread. Places beyond `count` are filled with copies.
+
+        The stack never narrows, so nothing compiles again as an ensemble's members stop.
+        """
+        if program.layout.mesh is not None or (count > 1 and not on_cpu()):
+            self._width = max(self._width, count + -count % program.layout.size("chains"))
+        return self._width
+
+
+def _compile(kernel: Kernel, slots: int, program: Program, chain: Chain, batch_size: int | None) -> Any:
+    """On the calling thread, once: NumPyro's handlers are global, so threads must never trace."""
+    stacked, batches = chain.seed.shape[:-1], None
+    if batch_size is not None:
+        batches = np.zeros((*stacked, block_length(batch_size), batch_size), np.int32)
+    lower = partial(advance_together.lower, not on_cpu()) if stacked else advance.lower
+    arguments = on_mesh(program, (chain.state, chain.seed, batches))
+    return lower(kernel, slots, program, *arguments, np.zeros(3, np.int32)).compile()
+
+
+def _require_in_step(program: Program, name: str) -> None:
+    """Each process does the method's work on the host for itself, and all must come to the same numbers."""
+    if program.layout.processes.differing({"call": name}):
+        raise InferenceError(
+            "The processes have come to different states. They must all make the same calls, with the same versions "
+            "of the libraries, on the same kind of hardware."
+        )
 
 
 def _run_in_threads(job: Job, chains: list[Chain]) -> bool:

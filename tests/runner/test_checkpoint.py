@@ -31,8 +31,8 @@ from bnnppl.runner import checkpoint, job
 from tests.problems import network, wave_data
 
 job._SAVE_SECONDS, job._SLICE_SECONDS, job._SAVE_BYTES = 0, 0, 0
-pack, calls = checkpoint._pack, itertools.count(1)
-checkpoint._pack = lambda arrays: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 130 else pack(arrays)
+pack, calls = checkpoint.pack, itertools.count(1)
+checkpoint.pack = lambda arrays: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 130 else pack(arrays)
 bp.fit(network, *wave_data(), bp.NUTS(chains=1, warmup=50, draws=100), checkpoint=sys.argv[1])
 """
 

@@ -20,6 +20,7 @@ class DeepEnsemble(Training):
     """
 
     name = "ensemble"
+    mesh_axes = ("chains", "rows")
 
     members: int = 5
 

@@ -17,6 +17,7 @@ class MAP(Training):
     """
 
     name = "map"
+    mesh_axes = ("rows",)
 
     def run(self, program: Program, runner: Runner) -> Result:
         modes = self.find_modes(program, runner)

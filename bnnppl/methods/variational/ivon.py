@@ -27,6 +27,7 @@ class IVON(NaturalGradient):
     """
 
     name = "ivon"
+    mesh_axes = ("rows", "samples")
 
     samples: int | None = 2  # the batch's own gradient, the main noise in ĥ, cancels within an opposite pair
 

@@ -36,6 +36,7 @@ class MeanField(Variational):
     """
 
     name = "mean-field"
+    mesh_axes = ("rows",)
 
     initial_scale: float = 0.01
     local_reparameterization: bool = True

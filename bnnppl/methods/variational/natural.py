@@ -25,6 +25,7 @@ from bnnppl.methods.variational.curvatures import Curvature, Sample
 from bnnppl.methods.variational.elbo import is_cold
 from bnnppl.methods.variational.expectations import expected_log_prior
 from bnnppl.program import Program
+from bnnppl.program.layout import Layout
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.pytree import pytree, static
 from bnnppl.runner import Runner, Tick
@@ -45,7 +46,8 @@ class NaturalGradient(Variational):
             as the ELBO levels off: far from the optimum, estimates of the curvature are too large to get anywhere.
         momentum: The weight of the past in the running mean of the gradient.
         curvature_rate: β, the weight of each new estimate in the running mean of the curvature. None chooses it.
-        samples: Monte Carlo draws of the weights in each step, in opposite pairs. None takes one, or two if cold.
+        samples: Monte Carlo draws of the weights in each step, in opposite pairs. None takes one, or two if cold,
+            or one for each device along a mesh's "samples".
         augmentation_factor: How many rows each row is worth, when data augmentation makes several of it.
     """
 
@@ -66,6 +68,11 @@ class NaturalGradient(Variational):
     def curvature(self, program: Program) -> Curvature:
         """The form of the precision, and its estimate. Refuses a model that lacks what they need."""
 
+    def require_mesh(self, layout: Layout) -> None:
+        super().require_mesh(layout)
+        devices = layout.size("samples")
+        self.require("samples", not (self.samples or 0) % devices, f"a multiple of the mesh's {devices} 'samples'")
+
     @property
     def other_target(self) -> str | None:
         augmented = f"augmentation factor {self.augmentation_factor:g}" if self.augmentation_factor != 1 else None
@@ -79,7 +86,7 @@ class NaturalGradient(Variational):
             likelihood_weight=self.augmentation_factor / program.likelihood_temperature,
             warmup=self.warmup_steps,
             momentum=self.momentum,
-            samples=self.samples or 1 + is_cold(program),
+            samples=self.samples or max(1 + is_cold(program), program.layout.size("samples")),
             is_automatic=self.step_size is None,
         )
         loc = runner.starting_points(1)[0]
@@ -129,12 +136,12 @@ class _NaturalStep(Update):
         self, program: Program, parameters: Any, memory: Any, tick: Tick, step_size: jax.Array, decay: jax.Array
     ) -> tuple[jax.Array, _Parameters, _Memory]:
         loc, precision, params = parameters
-        estimate = partial(self._estimate, program.with_params(params), loc, precision, tick)
-        if self.samples == 1:
-            loss, gradients, hessian = estimate(0)
-        else:
-            each = jax.lax.map(estimate, jnp.arange(self.samples))
-            loss, gradients, hessian = jax.tree.map(lambda leaf: leaf.mean(0), each)
+
+        def estimate(number: Any, update: "_NaturalStep", *shared: Any) -> Any:
+            return update._estimate(*shared, number)
+
+        shared = self, program.with_params(params), loc, precision, tick
+        loss, gradients, hessian = program.layout.mean_over_samples(estimate, self.samples, *shared)
         precision = self.curvature.blend(precision, hessian, tick, gentle(decay))
 
         count = memory.count + 1

@@ -7,7 +7,7 @@ import jax
 from bnnppl.methods.curvature import backward, squared_gradients
 from bnnppl.methods.variational.curvatures import Curvature, Gradients, Sample, running_mean
 from bnnppl.methods.variational.natural import NaturalGradient
-from bnnppl.program import Program
+from bnnppl.program import Batch, Program
 from bnnppl.program.placement import find_placement
 from bnnppl.runner import Tick
 
@@ -24,6 +24,7 @@ class VOGN(NaturalGradient):
     """
 
     name = "vogn"
+    mesh_axes = ("rows", "samples")
 
     def curvature(self, program: Program) -> Curvature:
         program.require_independent_rows()
@@ -35,11 +36,14 @@ class _SquaredGradients(Curvature):
     def estimate(
         self, program: Program, precision: jax.Array, sample: Sample, tick: Tick
     ) -> tuple[jax.Array, Gradients, jax.Array]:
-        signals = backward(program, sample.weights, sample.batch)
-        squares = squared_gradients(program, self.placement, sample.weights, sample.batch, signals)
+        def sums(program: Program, weights: jax.Array, batch: Batch) -> tuple[jax.Array, ...]:
+            signals = backward(program, weights, batch)
+            squares = squared_gradients(program, self.placement, weights, batch, signals)
+            return signals.log_likelihood, signals.gradient, signals.params_gradient, squares
+
+        fit, gradient, params_gradient, squares = program.sum_over_shards(sums, sample.weights, sample.batch)
         weight = sample.likelihood_weight * sample.batch.factor
-        gradients = -weight * signals.gradient, -weight * signals.params_gradient
-        return -weight * signals.log_likelihood, gradients, weight * squares + sample.prior_hessian
+        return -weight * fit, (-weight * gradient, -weight * params_gradient), weight * squares + sample.prior_hessian
 
     def blend(self, precision: jax.Array, hessian: jax.Array, tick: Tick, decay: jax.Array) -> jax.Array:
         return running_mean(precision, hessian, self.rate or _RATE * decay**0.5)
