@@ -21,8 +21,10 @@ def main(seed=0):
     rng, grid = np.random.default_rng(seed), np.linspace(-3, 3, 241)
     x = np.linspace(-3, 3, FIRST)
     y = rng.normal(objective(x), NOISE)
+    # The prior allows narrow hills and expects little noise. A smoother one takes the second hill for noise.
+    steep = bp.priors.Normal(6.0)
     network = bp.nn.mlp(
-        hidden=(30,), prior=[bp.priors.Normal(3.0), bp.priors.Normal(2.0)], bias_prior=bp.priors.Normal(3.0)
+        (30,), prior=[steep, bp.priors.Normal(2.0)], bias_prior=[steep, bp.priors.Normal()], noise_scale=0.1
     )
     refitter = Refitter(network, bp.SGHMC(draws=100), capacity=EVALUATIONS, seed=seed)
 
