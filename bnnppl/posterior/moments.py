@@ -52,6 +52,18 @@ def _rectified(mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Arr
     return mean * on + scale * density, variance * jnp.maximum(share, 0), on
 
 
+def run_given_mean(model: Model, graph: Graph, known: dict[Any, Any], mean: jax.Array, output: str) -> Any:
+    """As `Predictor.run`, with `mean` in the place of the network's output.
+
+    Of the "sites", those are left out that depend on the layers other than through it.
+    """
+    loc, wanted = graph.outputs["distribution"].loc, graph.outputs[output]
+    if output == "sites":
+        layers = frozenset().union(*(layer.sites | layer.bias_sites for layer in model.layers))
+        wanted = {name: site for name, site in wanted.items() if not graph.sources_given(site, [loc]) & layers}
+    return graph.evaluate(wanted, {**known, loc: mean.reshape(loc.aval.shape).astype(loc.aval.dtype)})
+
+
 @pytree
 class MomentDraws(SeededDraws):
     """Functions with exactly the propagated mean and variance at every input.
@@ -70,14 +82,8 @@ class MomentDraws(SeededDraws):
         return model.constrain(self.point, self.params)
 
     def run(self, model: Model, graph: Graph, x: Inputs, output: str) -> Any:
-        """Of the "sites", those are left out that depend on the layers other than through the network's output."""
-        known, loc = graph.bind({**self.values(model), X: x}), graph.outputs["distribution"].loc
-        known[loc] = self._function(find_layers(graph)[0].inputs(graph, known)).reshape(loc.aval.shape)
-        wanted = graph.outputs[output]
-        if output == "sites":
-            layers = frozenset().union(*(layer.sites | layer.bias_sites for layer in model.layers))
-            wanted = {name: site for name, site in wanted.items() if not graph.sources_given(site, [loc]) & layers}
-        return graph.evaluate(wanted, known)
+        known = graph.bind({**self.values(model), X: x})
+        return run_given_mean(model, graph, known, self._function(find_layers(graph)[0].inputs(graph, known)), output)
 
     def _function(self, x: jax.Array) -> jax.Array:
         moments = propagate(self.means, self.variances, x)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from bnnppl.gp import NNGP
 from bnnppl.gp.kernel import DOUBLE
 from bnnppl.posterior import Predictor
+from bnnppl.posterior.moments import run_given_mean
 from bnnppl.program import Model
 from bnnppl.program.graph import Graph, X
 from bnnppl.program.layers import find_layers
@@ -71,14 +72,7 @@ class _GivenMeans(Predictor):
         return model.constrain(weights, self.params)
 
     def run(self, model: Model, graph: Graph, x: Inputs, output: str) -> Any:
-        """Of the "sites", those are left out that depend on the layers other than through the mean."""
-        known, loc = graph.bind({**self.values(model), X: x}), graph.outputs["distribution"].loc
-        known[loc] = self._mean(graph, x).reshape(loc.aval.shape).astype(loc.aval.dtype)
-        wanted = graph.outputs[output]
-        if output == "sites":
-            layers = frozenset().union(*(layer.sites | layer.bias_sites for layer in model.layers))
-            wanted = {name: site for name, site in wanted.items() if not graph.sources_given(site, [loc]) & layers}
-        return graph.evaluate(wanted, known)
+        return run_given_mean(model, graph, graph.bind({**self.values(model), X: x}), self._mean(graph, x), output)
 
     def _mean(self, graph: Graph, x: Inputs) -> jax.Array:
         return self.draws["mean"]

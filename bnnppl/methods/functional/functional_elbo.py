@@ -1,7 +1,7 @@
 """The functional ELBO of independent Gaussians over the weights, on random measurement sets."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from bnnppl.gp.stein import whitened_score
 from bnnppl.methods.functional.functions import function_at
 from bnnppl.methods.functional.measurement import Box
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
-from bnnppl.methods.variational.base import AdamObjective, gentle, kl_share, params_stride
+from bnnppl.methods.variational.base import AdamObjective, Parameters, gentle, kl_share, params_stride
 from bnnppl.program import Batch, Program
 from bnnppl.program.rows import count
 from bnnppl.pytree import pytree, static
@@ -21,12 +21,6 @@ from bnnppl.runner import Tick
 # In nats. Random measurement sets make the loss so noisy that a gain must be this much larger than usual to count.
 LOSS_UNIT = 10.0
 _FLOOR_STIFFNESS = 10.0  # the likelihood then pulls the noise at most 5% below its floor
-
-
-class Parameters(NamedTuple):
-    loc: Any
-    log_scale: Any
-    params: Any  # None unless they are learned
 
 
 @pytree

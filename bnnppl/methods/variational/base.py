@@ -23,6 +23,14 @@ RELATIVE_STEP = 0.02  # Adam's step, as a share of a weight's size
 _WARMUP = 1000
 
 
+class Parameters(NamedTuple):
+    """What Adam moves, to fit independent Gaussians over the weights."""
+
+    loc: Any
+    log_scale: Any
+    params: Any  # None unless they are learned
+
+
 class Reached(NamedTuple):
     """What a warm refit goes on from."""
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import default_batch_size
-from bnnppl.methods.variational.base import NegativeElbo, Sizes, Variational, gentle, params_stride
+from bnnppl.methods.variational.base import NegativeElbo, Parameters, Sizes, Variational, gentle, params_stride
 from bnnppl.methods.variational.elbo import elbo_terms, is_cold
 from bnnppl.posterior import GaussianDraws
 from bnnppl.program import Program
@@ -57,7 +56,7 @@ class MeanField(Variational):
         elbo = _MeanFieldElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
         scale = self.initial_scale * runner.start.spread * min(program.temperature, 1) ** 0.5
         params = np.asarray(program.params) if program.learns_params else None
-        first = _Parameters(runner.starting_points(1)[0], np.log(scale), params)
+        first = Parameters(runner.starting_points(1)[0], np.log(scale), params)
         trained = self.optimise(program, runner, elbo, first, batch_size)
         loc, log_scale, params = trained.parameters
         seeds, scale = GaussianDraws.seeds(runner.rng(), self.draws), np.exp(log_scale)
@@ -66,32 +65,26 @@ class MeanField(Variational):
         return self.result(program, runner, trained, predictor, path)
 
 
-class _Parameters(NamedTuple):
-    loc: Any
-    log_scale: Any
-    params: Any  # None unless they are learned
-
-
 @pytree
 class _MeanFieldElbo(NegativeElbo):
     sizes: Sizes
     placement: Placement | None = static()
     warmup: int = static()
 
-    def terms(self, program: Program, parameters: _Parameters, tick: Tick) -> tuple[jax.Array, jax.Array]:
+    def terms(self, program: Program, parameters: Parameters, tick: Tick) -> tuple[jax.Array, jax.Array]:
         loc, log_scale, _ = parameters
         noises = [partial(_signed_normal, tick, sign) for sign in ((1, -1) if is_cold(program) else (1,))]
         terms = [elbo_terms(program, self.placement, loc, log_scale, noise, tick.batch) for noise in noises]
         fit, divergence = (jnp.stack(term).mean() for term in zip(*terms, strict=True))
         return fit, divergence
 
-    def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
+    def strides(self, parameters: Parameters, decay: jax.Array) -> Parameters:
         """A mean first moves in proportion to its size, and in the end in proportion to its own scale."""
         loc, log_scale, params = parameters
         of_means = self.sizes.stride(loc, decay) + jnp.where(
             self.sizes.is_real, 3 * gentle(decay) * jnp.exp(log_scale), 0
         )
-        return _Parameters(of_means, gentle(decay), None if params is None else params_stride(params, decay))
+        return Parameters(of_means, gentle(decay), None if params is None else params_stride(params, decay))
 
 
 def _signed_normal(tick: Tick, sign: int, shape: tuple[int, ...], stream: int) -> jax.Array:
