@@ -1,9 +1,11 @@
+import gc
 import os
 
 import jax
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
+gc.set_threshold(100_000)  # tracing makes many objects, and few of them in cycles
 
 
 @pytest.fixture(scope="module", autouse=True)

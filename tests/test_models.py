@@ -86,6 +86,7 @@ def test_classifiers_find_the_boundaries(name, edges):
     assert np.mean(probs.argmax(1) == np.digitize(X_TEST[:, 0], edges)) > 0.9
 
 
+@pytest.mark.slow
 def test_the_pretrained_example_is_less_sure_away_from_its_data(tmp_path):
     example = runpy.run_path(str(FOLDER.parents[1] / "examples" / "pretrained_last_layer.py"))
     grid, prediction = example["main"](tmp_path / "plot.png")

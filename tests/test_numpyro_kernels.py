@@ -30,6 +30,7 @@ def test_sghmc_matches_a_cold_conjugate_posterior_with_a_progress_bar(monkeypatc
     assert not mcmc.get_extra_fields()["diverging"].any()
 
 
+@pytest.mark.slow
 def test_cyclical_sgld_keeps_only_sampling_stages_in_vectorised_chains_after_a_separate_warm_up():
     kernel = bp.numpyro.CyclicalSGLD(linear, batch_size=40)
     mcmc = MCMC(kernel, num_warmup=200, num_samples=1500, num_chains=3, chain_method="vectorized", progress_bar=False)

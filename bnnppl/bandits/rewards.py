@@ -123,7 +123,7 @@ class RewardModel:
         return cls(model, arms, True, support)
 
     def check(self, reward: float) -> None:
-        if self.support is not None and not self.support(np.array(reward)):
+        if self.support is not None and not np.all(self.support(np.full(self.arms, reward))):
             raise DataError(f"The model's likelihood cannot give the reward {reward:g}: its support is {self.support}.")
 
     def rows(self, contexts: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -53,7 +53,7 @@ def test_each_arm_learns_from_its_own_plays_and_is_played_as_often_as_it_is_best
     for played in zip(x, arms, rewards, strict=True):
         agent.update(*played)
     exact = [linear_posterior(x[arms == arm], rewards[arms == arm]) for arm in (0, 1)]
-    context = np.array([1.0, 0.5])
+    context = np.array([1.0, -0.5])
     lead, variance = (exact[1].mean - exact[0].mean) @ context, context @ sum(a.covariance for a in exact) @ context
     share = np.mean([agent.act(context) for _ in range(2000)])
     assert 0.1 < share < 0.9

@@ -62,7 +62,7 @@ def test_the_reliability_curve_equals_scikit_learns(classifier, x, labels):
     from sklearn.calibration import calibration_curve
 
     probs = classifier.predict(x).probs
-    accuracy, confidence = calibration_curve(probs.argmax(1) == labels, probs.max(1), n_bins=10)
+    accuracy, confidence = calibration_curve(probs.argmax(1) == labels, probs.max(1), n_bins=10, strategy="uniform")
     curve = bp.evaluate.calibration(classifier, x, labels).loc["posterior"]
     np.testing.assert_allclose(curve.index, confidence)
     np.testing.assert_allclose(curve.accuracy, accuracy)
@@ -155,7 +155,7 @@ def test_the_temperature_of_two_classes_is_logistic_regression_also_where_probab
 
     posterior = bp.Posterior.from_samples(logistic, {"w": np.float32([[[40, 0, 0]]])})
     y = x[:, 0] + np.random.default_rng(0).logistic(size=len(x)) > 0
-    peer = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-8).fit(x[:, :1], y)
+    peer = LogisticRegression(alpha=0, fit_intercept=False, tol=1e-8).fit(x[:, :1], y)
     scaled = bp.evaluate.temperature_scaling({"sure": posterior}, x, y)["sure"]
     assert scaled.temperature == pytest.approx(40 / peer.coef_.item(), rel=1e-3)
     np.testing.assert_allclose(scaled.predict(x).probs, peer.predict_proba(x[:, :1]), atol=1e-3)
@@ -177,6 +177,10 @@ def test_a_scaled_normal_has_the_variance_of_the_residuals(regressor, x, targets
 
 
 def test_bad_calls_are_named(classifier, regressor, x, labels):
+    def log_normal(x, y=None):
+        numpyro.sample("y", dist.LogNormal(x @ weight("w", 3)), obs=y)
+
+    positive = bp.Posterior.from_samples(log_normal, regressor.samples, x)
     prediction, evaluate = classifier.predict(x), bp.evaluate
     for message, call in {
         "not a ndarray": lambda: evaluate.scores(prediction.probs, labels),
@@ -193,7 +197,7 @@ def test_bad_calls_are_named(classifier, regressor, x, labels):
         "prediction outside": lambda: evaluate.out_of_distribution(prediction, x),
         "Pass the posterior": lambda: evaluate.shift(prediction, x, labels),
         "does not suit": lambda: evaluate.shift(classifier, x, labels, shifts="blur"),
-        "row 0 has no density": lambda: evaluate.temperature_scaling(regressor, x, np.full(len(x), 1e30)),
+        "row 0 has no density": lambda: evaluate.temperature_scaling(positive, x, -np.ones(len(x))),
         "rescale": lambda: evaluate.temperature_scaling(prediction, labels).predict(x),
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):

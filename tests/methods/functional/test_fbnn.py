@@ -72,6 +72,7 @@ def planes(key, x):
 
 
 @pytest.mark.filterwarnings("ignore:The prior predicts")
+@pytest.mark.slow
 def test_an_implicit_prior_takes_the_place_of_the_weights_priors():
     """Its functions are those of N(0, 1) weights, so the answer is the mean-field optimum of that model."""
 

@@ -92,6 +92,7 @@ def test_samples_are_refused_but_the_rest_works(posterior):
 
 
 @pytest.mark.parametrize("centered", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_scales_of_a_hierarchical_prior_are_learned(centered):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 30))

@@ -98,7 +98,9 @@ def test_steps_that_are_not_finite_are_undone_and_counted(adjusted):
         numpyro.factor("wall", jnp.where(w[0] > wall, jnp.nan, 0))
         observe(x @ w, y)
 
-    posterior = bp.fit(walled, X, Y, bp.MCLMC(draws=3000, adjusted=adjusted, max_steps=8), init={"w": exact.mean})
+    # The wall rejects more than a tenth of the trajectories, so the default target would shrink the step to nothing.
+    method = bp.MCLMC(draws=3000, adjusted=adjusted, max_steps=8, target_acceptance=0.6)
+    posterior = bp.fit(walled, X, Y, method, init={"w": exact.mean})
     scores = (posterior.samples["w"][..., 0] - exact.mean[0]) / exact.sd[0]
     assert stats.kstest(scores.ravel(), stats.truncnorm(-np.inf, 1).cdf).statistic < 0.04
     assert posterior.diagnose().checks["divergences"] > 0

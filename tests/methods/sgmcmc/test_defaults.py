@@ -5,11 +5,11 @@ import pytest
 import bnnppl as bp
 from tests.methods.sgmcmc.conjugate import assert_conjugate, correlated, linear, reading, standard_error
 
-METHODS = [bp.SGLD, bp.SGHMC, bp.CyclicalSGLD, bp.CyclicalSGHMC]
+CASES = [(bp.SGLD, 1.0), (bp.SGHMC, 0.25), (bp.CyclicalSGLD, 0.25), (bp.CyclicalSGHMC, 1.0)]
+OTHERS = [pytest.param(method, 1.25 - temperature, marks=pytest.mark.slow) for method, temperature in CASES]
 
 
-@pytest.mark.parametrize("temperature", [1.0, 0.25])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "temperature"), CASES + OTHERS)
 def test_draws_and_thermometers_are_at_the_temperature(method, temperature):
     x, y = correlated()
     posterior = bp.fit(linear, x, y, method(batch_size=40, temperature=temperature))

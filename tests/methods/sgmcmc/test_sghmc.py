@@ -113,6 +113,7 @@ def test_an_unstable_step_raises():
         bp.fit(linear, *correlated(), bp.SGHMC(step_size=1.0, mass="identity", warmup=0, thin=5))
 
 
+@pytest.mark.slow
 def test_a_hierarchical_classifier_learns_and_extends():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((400, 2))

@@ -30,6 +30,7 @@ def assert_is_exact(posterior):
     assert posterior.diagnose().status == "approximate"
 
 
+@pytest.mark.slow
 def test_a_full_rank_autoguide_finds_the_posterior_and_its_evidence():
     posterior = fit(linear, bp.Guide(autoguide.AutoMultivariateNormal, draws=4000))
     assert_is_exact(posterior)

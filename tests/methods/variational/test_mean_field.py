@@ -132,6 +132,7 @@ LIKELIHOODS = ["normal", "heteroscedastic", "student-t", "bernoulli", "categoric
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_networks_learn_what_no_line_can(prior, likelihood):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (800, 2))

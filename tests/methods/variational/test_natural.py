@@ -100,6 +100,7 @@ def test_param_sites_are_learned(name):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("prior", [bp.priors.ARD(), slow(bp.priors.LearnedScale(centered=True))], ids=str)
+@pytest.mark.slow
 def test_hierarchical_networks_learn_what_no_line_can(name, prior):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (800, 2))
