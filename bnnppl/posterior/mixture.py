@@ -13,7 +13,7 @@ import numpy as np
 from bnnppl.posterior import statistics
 from bnnppl.posterior.quantiles import invert
 from bnnppl.program import Numerics
-from bnnppl.program.numerics import CompiledUnlessSmall
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import Shape
 
 _SIMULATED = 4000  # observations per row, where the likelihood has no distribution function
@@ -26,7 +26,6 @@ class Mixture:
     components: Any  # a NumPyro distribution, with the draws on a new first axis of every parameter
     shape: Shape  # of the observed site
     numerics: Numerics
-    is_one_of_many: bool = False  # so that compiling pays
 
     def each(self, statistic: Statistic, *arguments: Any) -> np.ndarray:
         """(draw, row, ...)."""
@@ -70,13 +69,12 @@ class Mixture:
         return np.concatenate([self.sample(rng) for _ in range(-(-_SIMULATED // draws))])
 
     def _compute(self, over_draws: Callable[..., jax.Array], statistic: Statistic, *arguments: Any) -> np.ndarray:
-        summary = _summary.compiled if self.is_one_of_many else _summary
         with self.numerics.applied():
-            return np.asarray(summary(over_draws, statistic, self.shape, self.components, arguments))
+            return np.asarray(_compiled(over_draws, statistic, self.shape, self.components, arguments))
 
 
-@partial(CompiledUnlessSmall, static=(0, 1, 2))
-def _summary(over_draws: Any, statistic: Statistic, shape: Shape, components: Any, arguments: Any) -> jax.Array:
+@compiled(static=(0, 1, 2))
+def _compiled(over_draws: Any, statistic: Statistic, shape: Shape, components: Any, arguments: Any) -> jax.Array:
     return over_draws(statistic, shape, components, *arguments)
 
 

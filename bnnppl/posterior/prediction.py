@@ -208,8 +208,7 @@ class Prediction:
         if start in self._kept:
             return self._kept[start]
         components = self._forward.distributions(self._predictor, self._inputs(start))
-        shape = self._chunk, *self._model.site_shape
-        mixture = Mixture(components, shape, self._model.numerics, is_one_of_many=self._rows > self._chunk)
+        mixture = Mixture(components, (self._chunk, *self._model.site_shape), self._model.numerics)
         if self._rows * self._outputs <= _KEPT_SIZE:
             self._kept[start] = mixture
         return mixture

@@ -10,7 +10,7 @@ import numpy as np
 
 from bnnppl.program import Model
 from bnnppl.program.graph import KEY, Graph, X
-from bnnppl.program.numerics import CompiledUnlessSmall
+from bnnppl.program.numerics import COMPILE
 from bnnppl.program.rows import Inputs, pad
 from bnnppl.pytree import pytree
 
@@ -67,7 +67,7 @@ class Predictor:
         return results
 
 
-@partial(CompiledUnlessSmall, static=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILE)
 def _map(function: Callable[..., Any], static: tuple[Any, ...], shared: Predictor, draws: Any, arguments: Any) -> Any:
     return jax.lax.map(lambda draw: function(replace(shared, draws=draw), *static, *arguments), draws)
 

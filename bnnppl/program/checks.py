@@ -87,7 +87,7 @@ def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: n
 def fused_path_agrees(program: Program, start: Start) -> bool:
     """Whether the kernel gives JAX's own log-likelihood and gradient, on this host and some of these rows."""
     weights = start.draw(np.random.default_rng(0), 1)[0]
-    fused, general = (jax.device_get(_on_some_rows(p, weights)) for p in (program, replace(program, fused=None)))
+    fused, general = jax.device_get(_both_paths(program, weights))
     pairs = zip(fused, general, strict=True)
     return not any(np.linalg.norm(a - b) > 1e-2 * (np.linalg.norm(b) + 1) for a, b in pairs) and (
         np.isfinite(fused[0]) or not np.isfinite(general[0])
@@ -95,10 +95,10 @@ def fused_path_agrees(program: Program, start: Start) -> bool:
 
 
 @compiled(quick=True)
-def _on_some_rows(program: Program, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _both_paths(program: Program, weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
     data = program.data
     batch = data if program.model.coupling else Batch(*take((data.x, data.y, data.mask), slice(_COMPARED_ROWS)))
-    return jax.value_and_grad(program.log_likelihood)(weights, batch)
+    return [jax.value_and_grad(p.log_likelihood)(weights, batch) for p in (program, replace(program, fused=None))]
 
 
 def _takes(distribution: Any) -> str:

@@ -5,14 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
-import numpy as np
-
-from bnnppl.program.interpreter import Plan, plan_of
-
-type Static = int | tuple[int, ...]  # the positions of static arguments
 
 
 @dataclass(frozen=True)
@@ -38,46 +32,16 @@ _PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
 # For code that runs once on little data, where optimising it would take longer than running it.
 QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
-_MOST_INTERPRETED = 5e7  # elementwise sums: some 25 ms
 
 
-class CompiledUnlessSmall:
-    """A function that runs in NumPy where that is sooner than compiling it. The shapes alone decide.
-
-    Use `compiled` itself for many calls in a row.
-    """
-
-    def __init__(self, function: Callable[..., Any], static: Static = (), options: dict[str, Any] = COMPILE) -> None:
-        self.compiled = jax.jit(function, static_argnums=static, compiler_options=options)
-        self._static = set(np.atleast_1d(static))
-        self._plans: WeakKeyDictionary[Any, Plan | None] = WeakKeyDictionary()
-
-    def __call__(self, *arguments: Any) -> Any:
-        traced = self.compiled.trace(*arguments)
-        if traced.jaxpr not in self._plans:
-            self._plans[traced.jaxpr] = plan_of(traced.jaxpr, _MOST_INTERPRETED)
-        plan = self._plans[traced.jaxpr]
-        leaves = jax.tree.leaves([argument for i, argument in enumerate(arguments) if i not in self._static])
-        if plan is None or not all(map(_is_at_hand, leaves)):
-            return self.compiled(*arguments)
-        with np.errstate(all="ignore"):
-            return jax.tree.unflatten(traced.out_tree, map(np.array, plan.run(*leaves)))
-
-
-def _is_at_hand(value: Any) -> bool:
-    """Not being traced, nor spread over several devices."""
-    if isinstance(value, jax.core.Tracer):
-        return False
-    return not isinstance(value, jax.Array) or value.sharding.num_devices == 1
-
-
-def compiled(static: Static = (), *, quick: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator: a top-level `jax.jit` with these static arguments. `quick` optimises nothing, or runs in NumPy."""
-    if quick:
-        return partial(CompiledUnlessSmall, static=static, options=QUICK_COMPILE)
-    return partial(jax.jit, static_argnums=static, compiler_options=COMPILE)
+def compiled(static: int | tuple[int, ...] = (), *, quick: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator: a top-level `jax.jit` with these static arguments. `quick` optimises nothing."""
+    return partial(jax.jit, static_argnums=static, compiler_options=QUICK_COMPILE if quick else COMPILE)
 
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)` as NumPy arrays, traced whole: eagerly, each of its operations would compile."""
+    """`function(*arguments)` as NumPy arrays, compiled whole: eagerly, each of its operations would compile."""
     return jax.device_get(compiled(quick=True)(function)(*arguments))
+
+
+CompiledUnlessSmall = compiled()

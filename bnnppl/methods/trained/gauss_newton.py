@@ -6,7 +6,6 @@ factors or their diagonal from inputs and output gradients; any other entries of
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,11 +20,10 @@ from bnnppl.program.batch_statistics import holding
 from bnnppl.program.fused import masked_sum
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layers import run_through
-from bnnppl.program.numerics import CompiledUnlessSmall, compiled
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import padded_count
 
 _CHUNK_ENTRIES = 2**22  # of gradients at once
-_FEW_CHUNKS = 4  # more repay compiling, however small
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,9 @@ def chunks(
     """For each chunk of `rows`, its sums and its rows of H^½ J in the vector's `entries`, both in float64."""
     size = _chunk_rows(program, request, len(rows))
     held = _statistics(program, vector) if program.has_batch_norm else None
-    each_chunk = _pass if len(rows) <= _FEW_CHUNKS * size else _pass.compiled
     for start in range(0, len(rows), size):
         index, mask = np.resize(rows[start : start + size], size), np.arange(size) < len(rows) - start
-        found = each_chunk(request, program, vector, held, entries.astype(np.int32), index.astype(np.int32), mask)
+        found = _pass(request, program, vector, held, entries.astype(np.int32), index.astype(np.int32), mask)
         yield jax.tree.map(lambda leaf: np.asarray(leaf, float), found)
 
 
@@ -89,7 +86,7 @@ def _statistics(program: Program, vector: jax.Array) -> dict[str, jax.Array]:
     return program.with_params(vector[program.size :]).statistics(vector[: program.size])
 
 
-@partial(CompiledUnlessSmall, static=0)
+@compiled(static=0)
 def _pass(
     request: Request,
     program: Program,

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -20,7 +19,7 @@ from bnnppl.posterior import SeededDraws
 from bnnppl.program import LayerCall, Model, Rule
 from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.layers import find_layers, run_through
-from bnnppl.program.numerics import CompiledUnlessSmall
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
 
@@ -83,7 +82,7 @@ class LinearisedDraws(SeededDraws):
         return distribution
 
 
-@partial(CompiledUnlessSmall, static=(0, 1))
+@compiled(static=(0, 1))
 def _each_of_group(
     function: Callable[..., Any], static: tuple[Any, ...], shared: LinearisedDraws, seeds: jax.Array, arguments: Any
 ) -> Any:
