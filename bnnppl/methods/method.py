@@ -70,10 +70,12 @@ class Method(ABC):
                 self.require(name, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
 
     def require(self, setting: str, holds: Any, wanted: str) -> None:
+        """Refuse a setting unless `holds`, saying what was `wanted` of it."""
         if not holds:
             raise ValueError(f"{type(self).__name__}: {setting} must be {wanted}, not {getattr(self, setting)!r}.")
 
     def require_mesh(self, layout: Layout) -> None:
+        """Refuse a mesh with several devices along an axis that is not among `mesh_axes`."""
         if refused := [axis for axis in layout.split_axes if axis not in self.mesh_axes]:
             takes = f"only along {' and '.join(map(repr, self.mesh_axes))}" if self.mesh_axes else "along no axis"
             raise ModelError(f"{type(self).__name__} cannot use the mesh's {refused[0]!r}: it is spread {takes}.")

@@ -16,7 +16,7 @@ from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layout import Layout
 from bnnppl.program.model import Model
-from bnnppl.program.numerics import COMPILE, Numerics
+from bnnppl.program.numerics import Numerics, compiled
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, cast, count, pad, padded_count, take
 from bnnppl.program.scaling import Scaling, holds_pixels
@@ -167,17 +167,17 @@ def _on_mesh(program: Program, shards: Shards, x: Inputs, y: np.ndarray, mask: n
         data=Batch(*(shards.place(x, y) if is_split else layout.place((x, y, mask)))),
         rows=layout.place(np.int32(shards.total)),
         layout=layout,
-        shard_rows=layout.place(shards.counts) if is_split else None,
+        shard_rows=tuple(shards.counts.tolist()) if is_split else (),
     )
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def _pack(program: Program) -> dict[str, Any]:
     def pack(rows: Any) -> dict[str, Any]:
         assert program.fused is not None
         x, y, mask = rows
         graph = program.model.likelihood_graph(x, y)
         packed = program.fused.pack(graph, graph.bind({X: x, Y: y}), mask)
-        return packed if program.shard_rows is None else take(packed, None)
+        return take(packed, None) if program.shard_rows else packed
 
     return program.layout.map("rows", pack, (program.data.x, program.data.y, program.data.mask))

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bnnppl.errors import ModelError
 from bnnppl.program.processes import Processes
+from bnnppl.program.rows import take
 
 AXES = ("chains", "rows", "samples")
 
@@ -80,22 +81,29 @@ class Layout:
 
         return jax.device_get(arrays) if self.processes.count == 1 else jax.tree.map(fetch, arrays)
 
-    def map(self, axis: str, function: Callable[..., Any], cut: Any, *shared: Any, summed: bool = False) -> Any:
+    def map(self, axis: str, function: Callable[..., Any], cut: Any, *shared: Any) -> Any:
         """`function(part, *shared)` on each device along `axis`, where `part` is its share of the first axes of `cut`.
 
-        The results are joined along their first axes, or else summed.
+        The results are joined along their first axes.
         """
         if self.size(axis) == 1:
             return function(cut, *shared)
-        along, whole, outer = PartitionSpec(axis), PartitionSpec(), jax.sharding.get_abstract_mesh()
+        outer = jax.sharding.get_abstract_mesh()
         return jax.shard_map(
-            lambda *arguments: jax.lax.psum(function(*arguments), axis) if summed else function(*arguments),
+            function,
             mesh=outer if outer.manual_axes else self.mesh,
             axis_names={axis},
-            in_specs=(along, *[whole] * len(shared)),
-            out_specs=whole if summed else along,
+            in_specs=(PartitionSpec(axis), *[PartitionSpec()] * len(shared)),
+            out_specs=PartitionSpec(axis),
             check_vma=False,  # a model's graphs were traced without it
         )(cut, *shared)
+
+    def sum(self, axis: str, function: Callable[..., Any], cut: Any, *shared: Any) -> Any:
+        """Like `map`, with the results added up. A `psum` inside would cost its gradient a second exchange."""
+        if self.size(axis) == 1:
+            return function(cut, *shared)
+        each = self.map(axis, lambda *arguments: take(function(*arguments), None), cut, *shared)
+        return jax.tree.map(lambda array: array.sum(0), each)
 
     def mean_over_samples(self, estimate: Callable[..., Any], samples: int, *shared: Any) -> Any:
         """The mean of `estimate(number, *shared)` over the numbers below `samples`."""
@@ -107,4 +115,4 @@ class Layout:
             each = jax.lax.map(lambda number: estimate(number, *shared), numbers)
             return jax.tree.map(lambda leaf: leaf.mean(0) / devices, each)
 
-        return self.map("samples", share, jnp.arange(samples), *shared, summed=True)
+        return self.sum("samples", share, jnp.arange(samples), *shared)

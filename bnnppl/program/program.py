@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Var
 
 from bnnppl.errors import ModelError
@@ -54,7 +54,7 @@ class Program:
     augmentation: Augmentation | None = None
     grows: bool = static(default=False)  # whether later fits will have more rows in the same padded arrays
     layout: Layout = static(default=Layout())
-    shard_rows: jax.Array | None = None  # how many real rows each shard has, if they are split across devices
+    shard_rows: tuple[int, ...] = static(default=())  # the real rows in each shard, if they are split across devices
 
     @property
     def planned_rows(self) -> int:
@@ -113,15 +113,15 @@ class Program:
 
     def sum_over_shards(self, total: Callable[[Self, jax.Array, Batch], Any], weights: jax.Array, batch: Batch) -> Any:
         """`total(self, weights, batch)`, which must be a sum over the rows. Each device then takes its own share."""
-        if self.shard_rows is None or count(batch.x) % len(self.shard_rows):
+        if not self.shard_rows or count(batch.x) % len(self.shard_rows):
             return total(self, weights, batch)
 
         def of_shard(rows: Any, program: Self, weights: jax.Array, factor: Any) -> Any:
             x, y, mask, packed = rows
             return total(program, weights, Batch(x, y, mask, factor, take(packed, 0)))
 
-        rows, alone = (batch.x, batch.y, batch.mask, batch.packed), {"data": None, "shard_rows": None}
-        return self.layout.map("rows", of_shard, rows, replace(self, **alone), weights, batch.factor, summed=True)
+        rows, alone = (batch.x, batch.y, batch.mask, batch.packed), replace(self, data=None, shard_rows=())  # type: ignore[arg-type]
+        return self.layout.sum("rows", of_shard, rows, alone, weights, batch.factor)
 
     def log_density(self, weights: jax.Array, batch: Batch | None = None) -> jax.Array:
         """The unnormalised log density that methods aim at, temperatures included."""
@@ -150,9 +150,9 @@ class Program:
         self.require_independent_rows()
         if self.has_batch_norm and len(index) < 2:
             raise ModelError("Batch norm takes its statistics over a batch, so `batch_size` must be 2 or more.")
-        if self.shard_rows is not None:  # past the padding of the shards before
-            padding = count(self.data.x) // len(self.shard_rows) - self.shard_rows
-            index += (padding * (index[:, None] >= jnp.cumsum(self.shard_rows))).sum(1)
+        if self.shard_rows:  # past the padding of the shards before
+            padding = count(self.data.x) // len(self.shard_rows) - np.array(self.shard_rows)
+            index = index + (padding * (index[:, None] >= np.cumsum(self.shard_rows))).sum(1)
         return Batch(take(self.data.x, index), self.data.y[index], factor=self.rows / len(index))
 
     def batch_by_shard(self, index: jax.Array) -> Batch:
@@ -161,15 +161,15 @@ class Program:
         The entries range over the rows of the longest shard, and a shorter one masks those that it lacks. So the
         estimate is unbiased, however unequal they are.
         """
-        if self.shard_rows is None:
+        if not self.shard_rows:
             return self.batch(index)
 
         def look_up(shard: Any) -> Any:
             x, y, rows, index = shard
             return *take((x, y), index % rows), index < rows
 
-        found = self.layout.map("rows", look_up, (self.data.x, self.data.y, self.shard_rows, index))
-        return Batch(*found, factor=self.shard_rows.max() / (len(index) // len(self.shard_rows)))
+        found = self.layout.map("rows", look_up, (self.data.x, self.data.y, np.array(self.shard_rows), index))
+        return Batch(*found, factor=max(self.shard_rows) / (len(index) // len(self.shard_rows)))
 
     def augmented(self, batch: Batch | None, key: jax.Array) -> Any:
         """`batch` after the user's `augment`, or as it is if there is none. The runner does this to a step's batch."""

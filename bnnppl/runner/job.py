@@ -80,9 +80,8 @@ class Job:
 
     def _batches(self, seed: np.ndarray, first_step: int) -> np.ndarray:
         assert self.batch_size is not None
-        program, rng = self.program, np.random.default_rng([*seed, first_step])
-        rows = np.atleast_1d(np.asarray(program.rows if program.shard_rows is None else program.shard_rows))
-        return draw_by_shard(rng, len(rows), int(rows.max()), self.batch_size)
+        rows, rng = self.program.shard_rows or (int(self.program.rows),), np.random.default_rng([*seed, first_step])
+        return draw_by_shard(rng, len(rows), max(rows), self.batch_size)
 
     def _advance(self, chain: Chain, stop: int, batches: Any) -> float:
         """Returns the seconds that a step took."""

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from bnnppl.errors import InferenceError
 from bnnppl.kernels import on_cpu
 from bnnppl.program import Program, Scaling, Start
+from bnnppl.program.processes import Processes
 from bnnppl.program.rows import take
 from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
@@ -93,7 +94,6 @@ class Runner:
         seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
         is_named = self.checkpoint or layout.processes.count > 1
         name = _name_of(seeds, states, (steps, thin, batch_size)) if is_named else ""
-        _require_in_step(program, name)
         shapes = record_of.eval_shape(kernel, program, take(states, 0))
         record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
         slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))
@@ -107,8 +107,10 @@ class Runner:
             chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i)) for i in range(count)]
 
         with progress_bar(f"{self.label} {phase}".strip(), len(chains) * steps, self.progress) as report:
-            compiled = _compile(kernel, slots, program, chains[0], batch_size)
-            job = Job(compiled, program, steps, thin, slots, batch_size, self.checkpoint, name, report)
+            lowered = _lower(kernel, slots, program, chains[0], batch_size)
+            if layout.processes.count > 1:
+                _require_in_step(layout.processes, name, lowered.as_text())
+            job = Job(lowered.compile(), program, steps, thin, slots, batch_size, self.checkpoint, name, report)
             (is_interrupted,) = layout.processes.largest(not _run_in_threads(job, chains))
         if width:
             states, records = take((jax.tree.map(np.array, chains[0].state), records), np.s_[:count])
@@ -128,22 +130,22 @@ class Runner:
         return self._width
 
 
-def _compile(kernel: Kernel, slots: int, program: Program, chain: Chain, batch_size: int | None) -> Any:
+def _lower(kernel: Kernel, slots: int, program: Program, chain: Chain, batch_size: int | None) -> Any:
     """On the calling thread, once: NumPyro's handlers are global, so threads must never trace."""
     stacked, batches = chain.seed.shape[:-1], None
     if batch_size is not None:
         batches = np.zeros((*stacked, block_length(batch_size), batch_size), np.int32)
     lower = partial(advance_together.lower, not on_cpu()) if stacked else advance.lower
     arguments = on_mesh(program, (chain.state, chain.seed, batches))
-    return lower(kernel, slots, program, *arguments, np.zeros(3, np.int32)).compile()
+    return lower(kernel, slots, program, *arguments, np.zeros(3, np.int32))
 
 
-def _require_in_step(program: Program, name: str) -> None:
-    """Each process does the method's work on the host for itself, and all must come to the same numbers."""
-    if program.layout.processes.differing({"call": name}):
+def _require_in_step(processes: Processes, name: str, code: str) -> None:
+    """Each process does the method's work on the host for itself. With other code, they would wait for ever."""
+    if differing := processes.differing({"states": name, "code": hashlib.blake2b(code.encode()).hexdigest()}):
         raise InferenceError(
-            "The processes have come to different states. They must all make the same calls, with the same versions "
-            "of the libraries, on the same kind of hardware."
+            f"The processes have come to different {differing[0]}. They must all make the same calls, with the same "
+            "versions of the libraries, on the same kind of hardware."
         )
 
 

@@ -125,8 +125,9 @@ def test_every_family_on_a_mesh_of_two_axes(tmp_path):
     # On all the rows at every step, only rounding tells the mesh from one device.
     alone = bp.fit(two.CLASSIFIER, two.WAVE[0], two.LABELS, two.VOGN).predictor
     np.testing.assert_allclose(agreed(pair, "vogn"), [alone.loc, alone.scale], rtol=1e-2, atol=1e-4)
-    members = bp.fit(network, *two.WAVE, two.ENSEMBLE).predictor.draws
-    np.testing.assert_allclose(agreed(pair, "ensemble"), members, atol=0.02)
+    members = bp.fit(network, *two.WAVE, two.ENSEMBLE)
+    np.testing.assert_allclose(agreed(pair, "ensemble"), members.predictor.draws, atol=0.02)
+    assert agreed(pair, "path") == members.path
     offset = bp.fit(two.with_param, X, Y + 1, two.SHORT_HMC).params["offset"]
     assert agreed(pair, "offset") == pytest.approx(offset, abs=0.02)
     assert 20 < agreed(pair, "interrupted").shape[1] < 10**5

@@ -155,7 +155,9 @@ def every_family(folder):
         "ivon": fit(linear, *own(X, Y), IVON, mesh=mesh(rows=2, samples=2)),
     }.items():
         yield name, [posterior.predictor.loc, posterior.predictor.scale]
-    yield "ensemble", fit(network, *own(*WAVE), ENSEMBLE, mesh=both).predictor.draws
+    ensemble = fit(network, *own(*WAVE), ENSEMBLE, mesh=both)
+    yield "ensemble", ensemble.predictor.draws
+    yield "path", ensemble.path
     yield "offset", fit(with_param, *own(X, Y + 1), replace(SHORT_HMC, chains=1), mesh=rows).params["offset"]
 
     advance = job.Job._advance
