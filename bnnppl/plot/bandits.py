@@ -21,7 +21,7 @@ _UNIFORM = "uniform"
 _COLUMNS = 3
 
 
-@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+@mpl.rc_context(STYLE)
 def regret(runs: "Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]]", *, axes: Any = None) -> Axes | Figure:
     """Cumulative regret against the step, from `bnnppl.bandits`.
 
@@ -34,11 +34,12 @@ def regret(runs: "Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]]", *, a
     if axes is None:
         columns, rows = min(len(curves), _COLUMNS), math.ceil(len(curves) / _COLUMNS)
         figure = plt.figure(figsize=(2.2 + 2.7 * columns, 0.6 + 2.3 * rows), layout="constrained")
-        panels = [figure.add_subplot(rows, columns, 1 + index) for index in range(len(curves))]
+        panels: list[Any] = [figure.add_subplot(rows, columns, 1 + index) for index in range(len(curves))]
     elif len(panels := list(np.ravel(axes))) < len(curves):
         raise ValueError(f"The runs are on {len(curves)} problems, so they need as many axes, not {len(panels)}.")
     names = dict.fromkeys(name for agents in curves.values() for name in agents if name != _UNIFORM)
-    colours, lines = dict(zip(names, cycle(PALETTE))), {}
+    colours = dict(zip(names, cycle(PALETTE)))
+    lines: dict[str, Any] = {}
     for panel, (problem, agents) in zip(panels, curves.items(), strict=False):
         lines |= _draw(panel, agents, colours)
         panel.set(title=plain(problem, 40), xlabel="Step", ylabel="Cumulative regret")

@@ -64,7 +64,12 @@ def class_shares(result: "evaluate.PriorCheck", *, axes: Axes | None = None) -> 
         axes.fill_between(sides, bottom.repeat(3), (bottom + share).repeat(3), color=colour, linewidth=0)
     if shares.shape[1] <= len(PALETTE):
         names = [plain(name, 10) for name in result.class_shares]
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2, "labelspacing": 0.3}
+        place: dict[str, Any] = {
+            "loc": "upper left",
+            "bbox_to_anchor": (1, 1),
+            "borderaxespad": 0.2,
+            "labelspacing": 0.3,
+        }
         axes.legend(list(axes.collections[-len(names) :]), names, reverse=True, **place)
     axes.set_xticks([places[-2] / 2, places[-1]], ["draws from the prior", "data"])
     axes.tick_params(axis="x", length=0)

@@ -1,5 +1,7 @@
 """The look that every plot shares."""
 
+from typing import Any
+
 INK, GREY = "#1f2933", "#7b8794"
 # Paul Tol's colours for readers with any kind of colour vision.
 PALETTE = (
@@ -16,7 +18,7 @@ PALETTE = (
     "#ee3377",
     "#ddaa33",
 )
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
     "svg.fonttype": "none",  # the browser draws the text, in any script
     "svg.hashsalt": "bnnppl",
