@@ -57,7 +57,9 @@ class ModelFile(NamedTuple):
                 frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(source)
             ]
             place = f"{self.path}, line {lines[-1]}" if lines else str(self.path)
-            raise ModelError(f"{place}: {type(error).__name__}: {error}") from error
+            needs_extra = isinstance(error, ModuleNotFoundError) and error.name in ("pyro", "torch")
+            hint = ". For Pyro programs, install bnnppl with its extra, [pyro]." * needs_extra
+            raise ModelError(f"{place}: {type(error).__name__}: {error}{hint}") from error
         return module
 
 

@@ -146,6 +146,13 @@ def test_mistakes_get_one_line_and_status_2_before_any_fit(calls, capsys, argume
     assert cause in err.splitlines()[-1]
 
 
+def test_a_pyro_program_without_pyro_names_the_extra(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyro", None)
+    Path("in_pyro.py").write_text("import pyro")
+    assert main([*FLATS, "--model", "in_pyro.py"]) == 2
+    assert "[pyro]" in capsys.readouterr().err
+
+
 def test_a_model_that_does_not_suit_the_table_gets_status_2(capsys):
     Path("wrong.py").write_text(LINEAR.replace("x.shape[1]", "17"))
     assert main([*FLATS, "--model", "wrong.py:line"]) == 2
