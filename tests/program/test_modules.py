@@ -1,14 +1,12 @@
 """Flax and Equinox modules, through `numpyro.contrib.module`."""
 
-from functools import cache
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from flax import linen
+from flax import linen, nnx
 from numpyro.contrib import module
 from scipy import stats
 
@@ -18,24 +16,17 @@ from tests.problems import NOISE, observe, program_of, wave_data
 
 X, Y = wave_data(600)
 LINEN = linen.Sequential([linen.Dense(8), jnp.tanh, linen.Dense(1)])
+NNX = nnx.Sequential(nnx.Linear(2, 8, rngs=nnx.Rngs(0)), jnp.tanh, nnx.Linear(8, 1, rngs=nnx.Rngs(1)))
 EQUINOX = eqx.nn.MLP(2, 1, 8, 1, jnp.tanh, key=jax.random.key(0))
 WRAPPERS = {
     "linen": lambda prior: module.random_flax_module("net", LINEN, prior, input_shape=(1, 2)),
-    "nnx": lambda prior: module.random_nnx_module("net", nnx_network(), prior),
+    "nnx": lambda prior: module.random_nnx_module("net", NNX, prior),
     "equinox": lambda prior: jax.vmap(module.random_eqx_module("net", EQUINOX, prior)),
 }
 LAST_WEIGHT = {"linen": "layers_2.kernel", "nnx": "layers.2.kernel", "equinox": "layers[1].weight"}
 
 
-@cache
-def nnx_network():
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12's does not import under JAX 0.12.2
-    return nnx.Sequential(nnx.Linear(2, 8, rngs=nnx.Rngs(0)), jnp.tanh, nnx.Linear(8, 1, rngs=nnx.Rngs(1)))
-
-
 def model_of(library, prior):
-    if library == "nnx":
-        nnx_network()  # built outside any trace
     return lambda x, y=None: observe(WRAPPERS[library](prior)(x)[:, 0], y)
 
 
