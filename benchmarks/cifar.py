@@ -6,11 +6,10 @@ and unfinished ones resume from their checkpoints there, so the same command can
 settings with `--validation`, which holds out a tenth of the training images and never reads the test images.
 """
 
-import hashlib
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,6 +19,7 @@ import pandas as pd
 
 import bnnppl as bp
 from benchmarks import tables
+from benchmarks.resuming import Results
 from bnnppl.methods import Method, Result
 from bnnppl.posterior import WeightDraws
 
@@ -178,20 +178,14 @@ def main(arguments=None):
     protocol = replace(PROTOCOLS[options.protocol], **{name: v for name, v in given.items() if v is not None})
 
     data = load(tables.find(options.data, f"images/{options.images}.npz"), options.validation)
-    digest = hashlib.blake2b(b"".join([repr(protocol).encode(), *(part.tobytes() for part in data)]), digest_size=6)
-    folder = options.out / f"{options.images}-{digest.hexdigest()}"
-    folder.mkdir(parents=True, exist_ok=True)
-    rows = {}
+    results, rows = Results(options.out, [protocol, data]), {}
     for name in options.methods:
-        kept, checkpoint = folder / f"{name}.json", folder / f"{name}.checkpoint"
-        if not kept.exists():
-            try:
-                kept.write_text(json.dumps(score(name, protocol, data, checkpoint)))
-            except bp.InferenceError as error:
-                rows[name] = {"failure": str(error)}
-                continue
-            checkpoint.unlink(missing_ok=True)
-        rows[name] = json.loads(kept.read_text())
+        checkpoint = results.folder / f"{name}.checkpoint"
+        try:
+            rows[name] = results.get(name, partial(score, name, protocol, data, checkpoint))
+        except bp.InferenceError as error:
+            rows[name] = {"failure": str(error)}
+        checkpoint.unlink(missing_ok=True)
     scored = "held-out training" if options.validation else "test"
     print(f"{protocol}\nFitted to {len(data[1])} images and scored on {len(data[3])} {scored} images.")
     print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string())
