@@ -1,5 +1,6 @@
 """The path that accelerators take, on which chains advance together, run here on any device."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -55,3 +56,9 @@ def test_a_vectorised_fit_finds_the_exact_posterior_and_reopens_its_checkpoint(c
     calls.clear()
     np.testing.assert_array_equal(bp.fit(linear, X, Y, method, checkpoint=tmp_path / "run").samples["w"], draws)
     assert not calls
+
+
+def test_a_mesh_of_one_device_changes_no_draw():
+    method = bp.HMC(chains=2, warmup=0, draws=10, step_size=0.03, trajectory_length=0.2)
+    on_mesh = bp.fit(linear, X, Y, method, mesh=jax.make_mesh((1, 1), ("chains", "rows")))
+    np.testing.assert_allclose(on_mesh.samples["w"], bp.fit(linear, X, Y, method).samples["w"], atol=1e-4)
