@@ -1,6 +1,7 @@
 """How the benchmarks measure: each run in a new process, and the effective sample size of its predictions."""
 
 import multiprocessing
+import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -12,6 +13,18 @@ def in_new_process[Result](function: Callable[..., Result], *arguments: Any) -> 
     """So that nothing is compiled or cached beforehand."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes() -> int:
+    """Of this process, or of the largest of its finished children."""
+    return max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) // 1000
+
+
+def show_row(*cells: Any, is_head: bool = False, texts: int = 1) -> None:
+    """Of a Markdown table, whose first `texts` columns are aligned left."""
+    print("\n" * is_head + "| " + " | ".join(map(str, cells)) + " |", flush=True)
+    if is_head:
+        print("|---" * texts + "|--:" * (len(cells) - texts) + "|")
 
 
 def prediction_ess(draws: np.ndarray) -> np.ndarray:

@@ -41,6 +41,18 @@ def gated(x: Any, y: Any = None, units: int = 16) -> None:
     observe(jnp.concatenate([value * gate, x], axis=1), y)
 
 
+class ScaledLikelihood(numpyro.primitives.Messenger):
+    """Multiplies a batch's likelihood by N / B."""
+
+    def __init__(self, model: Callable, factor: float) -> None:
+        super().__init__(model)
+        self.factor = factor
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["name"] == "y":
+            site["scale"] = self.factor
+
+
 class Problem(NamedTuple):
     table: str
     model: Callable

@@ -32,19 +32,35 @@ def run_numpyro(model: Any, data: Split, seed: int, chains: int, warmup: int, dr
     """NumPyro at its best: a device for each chain, no progress bar, and compiled prediction."""
     numpyro.set_host_device_count(chains)
     began = time.perf_counter()
-    mcmc = MCMC(NUTS(model), num_chains=chains, num_warmup=warmup, num_samples=draws, progress_bar=False)
-    mcmc.run(jax.random.key(seed), data.x, data.y)
-    means = _predict(model, data, mcmc.get_samples())
+    means = _predict(model, data, numpyro_samples(NUTS(model), data, seed, chains, warmup, draws))
     return Run(time.perf_counter() - began, means.reshape(chains, draws, -1))
 
 
 def run_blackjax(model: Any, data: Split, seed: int, chains: int, steps: int, preconditioned: bool) -> Run:
-    """BlackJAX's MCLMC at its best: a device for each chain, a flat vector, an Adam start, and its own tuner."""
     numpyro.set_host_device_count(chains)  # before BlackJAX is imported, which fixes the devices
+    import blackjax  # noqa: F401
+    import optax  # noqa: F401
+
+    began = time.perf_counter()
+    samples = blackjax_samples(model, data, seed, chains, steps, preconditioned, thin=20, tuning_share=0.15)
+    # The predictions do not depend on the one constrained site, the noise, so it is left out.
+    means = _predict(model, data, {name: values for name, values in samples.items() if name != "noise"})
+    return Run(time.perf_counter() - began, means.reshape(chains, -1, len(data.x_test)))
+
+
+def numpyro_samples(kernel: Any, data: Split, seed: int, chains: int, warmup: int, draws: int) -> dict[str, Any]:
+    mcmc = MCMC(kernel, num_chains=chains, num_warmup=warmup, num_samples=draws, progress_bar=False)
+    mcmc.run(jax.random.key(seed), data.x, data.y)
+    return mcmc.get_samples()
+
+
+def blackjax_samples(
+    model: Any, data: Split, seed: int, chains: int, steps: int, preconditioned: bool, thin: int, tuning_share: float
+) -> dict[str, np.ndarray]:
+    """Unconstrained draws of MCLMC at its best: a device for each chain, a flat vector, an Adam start, and its tuner."""
     import blackjax
     import optax
 
-    began, thin = time.perf_counter(), 20
     keys = jax.random.split(jax.random.key(seed), chains)
     info = initialize_model(keys[0], model, model_args=(data.x, data.y), init_strategy=init_to_median)
     centre, unravel = ravel_pytree(info.param_info.z)
@@ -62,7 +78,7 @@ def run_blackjax(model: Any, data: Split, seed: int, chains: int, steps: int, pr
         weights = centre + 0.1 * jax.random.normal(scatter, centre.shape)
         weights, _ = jax.lax.fori_loop(0, 300, climb, (weights, adam.init(weights)))
         state = blackjax.mcmc.mclmc.init(weights, log_density, first)
-        shares = dict.fromkeys(("frac_tune1", "frac_tune2", "frac_tune3"), 0.05)
+        shares = dict.fromkeys(("frac_tune1", "frac_tune2", "frac_tune3"), tuning_share / 3)
         state, tuned, _ = blackjax.mclmc_find_L_and_step_size(
             kernel, steps, state, tuning, log_density, diagonal_preconditioning=preconditioned, **shares
         )
@@ -77,10 +93,7 @@ def run_blackjax(model: Any, data: Split, seed: int, chains: int, steps: int, pr
         _, draws = jax.lax.scan(draw, state, jax.random.split(sampling, (steps // thin, thin)))
         return jax.vmap(unravel)(draws)
 
-    # The predictions do not depend on the one constrained site, the noise, so it is left out.
-    samples = {name: np.concatenate(np.asarray(values)) for name, values in jax.pmap(chain)(keys).items()}
-    means = _predict(model, data, {name: values for name, values in samples.items() if name != "noise"})
-    return Run(time.perf_counter() - began, means.reshape(chains, steps // thin, -1))
+    return {name: np.concatenate(np.asarray(values)) for name, values in jax.pmap(chain)(keys).items()}
 
 
 def _predict(model: Any, data: Split, samples: dict[str, Any]) -> np.ndarray:

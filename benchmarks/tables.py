@@ -33,7 +33,7 @@ def find(folder: Path, pattern: str) -> Path:
 
 def raw_split(folder: Path, name: str, split: int, most_rows: int | None = None) -> tuple[np.ndarray, ...]:
     """x, y, x_test and y_test of a UCI table's standard split, or of a random 90/10 one where none is published."""
-    table = pd.read_csv(find(folder, f"uci/{name}.csv*")).to_numpy(float)
+    table = pd.read_csv(find(folder, f"*/{name}.csv*")).to_numpy(float)
     order = np.random.default_rng(split).permutation(len(table))
     published = Path(folder) / "uci" / f"{name}.splits.npz"
     test = np.load(published)["test"][split] if published.exists() else order[: len(table) // 10]
