@@ -29,7 +29,7 @@ def judge(fitted, test, other):
 
 
 def main(arguments=None):
-    benchmark = Benchmark("retinopathy", __doc__, Sizes(rows=1080, test_rows=400, steps=600), arguments)
+    benchmark = Benchmark("retinopathy", __doc__, Sizes(rows=1080, test_rows=400, steps=800), arguments)
     most = {"train": benchmark.sizes.rows, "val": None, "test": benchmark.sizes.test_rows}
     graded = [benchmark.images("retinamnist", part, rows) for part, rows in most.items()]
     training, validation, test = (Images(x, (grade >= 2).astype(int)) for x, grade in graded)

@@ -28,5 +28,12 @@ def number(value: float | None, style: str = "g") -> str:
     return format(value, style)
 
 
+def figure(check: float | str) -> str:
+    """One of a method's own checks, which may be a count, a number or words."""
+    if isinstance(check, str):
+        return plain(check)
+    return f"{check:,.0f}" if float(check).is_integer() else number(float(check))
+
+
 def _is_control(char: str) -> bool:
     return unicodedata.category(char) in _UNPRINTABLE or unicodedata.bidirectional(char) in _REORDERING

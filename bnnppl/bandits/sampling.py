@@ -60,6 +60,7 @@ class Agent(Player):
         return self._refitter.posterior
 
     def label(self, method: Method) -> str:
+        """The agent's name in runs and plots."""
         return method.name
 
     def observe(self, context: np.ndarray, arm: int, reward: float) -> None:

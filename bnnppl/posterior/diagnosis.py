@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from bnnppl.posterior.modes import MODES_RHAT, are_in_different_modes
+from bnnppl.text import figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,10 +48,12 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
+        """False only if the status is "unconverged"."""
         return self.status != "unconverged"
 
     @property
     def table(self) -> "pd.DataFrame":
+        """The worst R-hat and effective sample sizes of each group."""
         import pandas as pd
 
         rows = {
@@ -62,9 +65,7 @@ class Diagnosis:
         lines = [f"Status: {self.status}"]
         if self.rhat:
             lines.append(self.table.round({"max_rhat": 3, "min_bulk_ess": 0, "min_tail_ess": 0}).to_string())
-        lines += [
-            f"{label}: {value if isinstance(value, str) else f'{value:.3g}'}" for label, value in self.checks.items()
-        ]
+        lines += [f"{label}: {figure(value)}" for label, value in self.checks.items()]
         return "\n".join([*lines, *(f"- {problem}" for problem in self.problems)])
 
 

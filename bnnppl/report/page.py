@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 import numpy as np
@@ -13,7 +13,7 @@ from bnnppl.plot.style import PALETTE
 from bnnppl.posterior.prior import OFF_SCALE_NOTE
 from bnnppl.report import plots, tables
 from bnnppl.report.section import Section
-from bnnppl.text import number, plain
+from bnnppl.text import figure, number, plain
 
 if TYPE_CHECKING:
     from bnnppl.evaluate import Comparison
@@ -43,7 +43,7 @@ def render(comparison: "Comparison", sections: Sequence[Section] = ()) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"plain": plain, "number": number, "figure": _figure}
+    environment.filters |= {"plain": plain, "number": number, "figure": figure}
     colours = colours_of(comparison)
     fits = [comparison.reference, *comparison.results.values()]
     return environment.get_template("page.html").render(
@@ -119,8 +119,3 @@ def _diagnostics(fit: "Result") -> list[Panel]:
         unit = "pass" if "passes" in diagnosis.checks else "step"
         return [Panel("The objective while fitting", plots.objective(np.ravel(objective), unit))]
     return []
-
-
-def _figure(value: Any) -> str:
-    """One of a method's own checks, which may be a count, a number or words."""
-    return number(float(value)) if isinstance(value, float | np.floating) else plain(value)
