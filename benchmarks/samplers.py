@@ -57,7 +57,7 @@ def numpyro_samples(kernel: Any, data: Split, seed: int, chains: int, warmup: in
 def blackjax_samples(
     model: Any, data: Split, seed: int, chains: int, steps: int, preconditioned: bool, thin: int, tuning_share: float
 ) -> dict[str, np.ndarray]:
-    """Unconstrained draws of MCLMC at its best: a device for each chain, a flat vector, an Adam start, and its tuner."""
+    """Unconstrained draws of MCLMC at its best: a device for each chain, a flat vector, an Adam start, its tuner."""
     import blackjax
     import optax
 

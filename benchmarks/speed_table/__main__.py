@@ -1,12 +1,15 @@
 """Every method through every interface on three problems, beside the fastest peer that does the same job."""
 
+import hashlib
 import sys
 import time
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 
+import bnnppl
 from benchmarks import tables
 from benchmarks.measuring import geometric_mean, show_row
 from benchmarks.resuming import Results
@@ -51,6 +54,12 @@ def _figures(run):
     return f"{run['seconds']:.1f}", run["megabytes"], f"{np.mean(run['scores']):.3f}"
 
 
+def _source_digest():
+    """A change to bnnppl makes its own runs stale, and leaves the peers'."""
+    files = sorted(Path(bnnppl.__file__).parent.rglob("*.py"))
+    return hashlib.blake2b(b"".join(file.read_bytes() for file in files), digest_size=4).hexdigest()
+
+
 def main():
     parser = tables.command_line(__doc__)
     parser.add_argument("--all", action="store_true", help="the whole cross product, not just the published cells")
@@ -68,12 +77,13 @@ def main():
         print(job.method, job.network.widths, side, *_figures(run), file=sys.stderr)
         return run
 
-    found, versions = {}, [version(name) for name in ("bnnppl", "jax", "numpyro", "torch")]
+    found, versions = {}, [version(name) for name in ("jax", "numpyro", "torch")]
+    source = _source_digest()
     for cell in design.all_cells() if options.all else design.published_cells():
         if all(part in getattr(options, name) for part, name in zip(cell, choices, strict=True)):
             job = design.job_of(cell.method, cell.size, options.data)
             kept = Results(options.out, [job, versions])
-            names = {cell.interface: f"bnnppl {cell.interface}"} | {peer: peer for peer in cell.peers}
+            names = {cell.interface: f"bnnppl {source} {cell.interface}"} | {peer: peer for peer in cell.peers}
             found[cell] = {side: kept.get(name, partial(within_time, side, job)) for side, name in names.items()}
     report(found)
 

@@ -7,16 +7,16 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from benchmarks.measuring import in_new_process, peak_megabytes
 
-# The module and function of each side, and the libraries that its user imports.
+# The module and function of each side, and its libraries: also those that would be imported on first use.
+_FITTING = "bnnppl.fitting", "numba"
 _SIDES = {
-    "numpyro": ("ours", "numpyro", "bnnppl.fitting"),
-    "pyro": ("ours", "pyro", "bnnppl.fitting", "pyro"),
-    "estimator": ("ours", "estimator", "bnnppl.estimators"),
-    "fit": ("ours", "command_fit", "bnnppl.fitting", "bnnppl.cli", "bnnppl.storage"),
+    "numpyro": ("ours", "numpyro", *_FITTING),
+    "pyro": ("ours", "pyro", *_FITTING, "pyro", "torch._dynamo"),
+    "estimator": ("ours", "estimator", *_FITTING, "bnnppl.estimators"),
+    "fit": ("ours", "command_fit", *_FITTING, "bnnppl.cli", "bnnppl.storage"),
     "predict": ("ours", "command_predict", "bnnppl.cli", "bnnppl.storage"),
     "NumPyro": ("jax_peers", "by_numpyro"),
     "BlackJAX": ("jax_peers", "by_blackjax", "blackjax"),
@@ -29,6 +29,8 @@ _SIDES = {
 
 def measure(side, job):
     """`side` is an interface or a peer. The scores are those of the test rows."""
+    from scipy import stats  # here, or every new process would find it imported
+
     if side == "command":
         with TemporaryDirectory() as folder:
             _write_files(job, Path(folder))
