@@ -71,8 +71,8 @@ def run(arguments: Namespace, out: TextIO) -> int:
 
 def _check_task(model: Callable[..., Any], dataset: "Dataset") -> None:
     """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
-    from bnnppl.posterior.prior import is_classifier
     from bnnppl.program import Numerics, trace_model
+    from bnnppl.program.observation import is_classifier
     from bnnppl.tables.text import listed
 
     classes = dataset.target.classes or ()

@@ -49,6 +49,14 @@ class Objective(Protocol):
         """Each parameter's multiple of the step size, once cuts have brought `decay` down from 1. Often `decay`."""
 
 
+class AdamObjective:
+    """Minimised by Adam."""
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(b2=0.99, eps=1e-15)
+
+
 class Update(ABC):
     """An objective that takes its own steps, where they are not an optimiser's. Subclasses are pytrees."""
 

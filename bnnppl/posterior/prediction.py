@@ -18,7 +18,7 @@ from bnnppl.posterior.mixture import Mixture
 from bnnppl.posterior.predictors import Predictor
 from bnnppl.program import Traced
 from bnnppl.program.graph import X
-from bnnppl.program.observation import is_bernoulli, is_categorical
+from bnnppl.program.observation import is_bernoulli, is_classifier
 from bnnppl.program.rows import Inputs, as_targets, count, pad, padded_count, position, take
 from bnnppl.program.scaling import Affine
 
@@ -53,7 +53,7 @@ class Prediction:
     @property
     def is_classification(self) -> bool:
         """Whether the likelihood is a Bernoulli or a Categorical."""
-        return is_categorical(self._kind) or is_bernoulli(self._kind)
+        return is_classifier(self._kind)
 
     @cached_property
     def draws(self) -> np.ndarray:

@@ -14,7 +14,6 @@ from bnnppl.program.execution import innermost
 from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.model import PROBE_ROWS, WEIGHTS
 from bnnppl.program.numerics import compiled
-from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
 
@@ -91,10 +90,6 @@ def off_scale_note(means: np.ndarray, y: np.ndarray, traced: Traced) -> str | No
     if traced.scaling.inputs is not None or not traced.model.is_real_valued:
         advice = "Rescale the prior."
     return f"{OFF_SCALE_NOTE} {centre:.3g} ± {spread:.2g}, but the targets are {y.mean():.3g} ± {y.std():.3g}. {advice}"
-
-
-def is_classifier(distribution: Any) -> bool:
-    return is_categorical(distribution) or is_bernoulli(distribution)
 
 
 @compiled(static=(0, 1), quick=True)

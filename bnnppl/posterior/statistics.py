@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from bnnppl.program.observation import Shape, is_bernoulli, is_categorical, log_prob
+from bnnppl.program.observation import Shape, is_bernoulli, is_categorical, is_classifier, log_prob
 
 # Where NumPyro has no formula, moments come from this many samples, with the same key for every draw and row.
 _MOMENT_SAMPLES = 512
@@ -56,7 +56,7 @@ def log_density(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
 
 def cdf(distribution: Any, shape: Shape, y: jax.Array) -> jax.Array:
     """Raises `NotImplementedError` where NumPyro has no formula."""
-    if is_categorical(distribution) or is_bernoulli(distribution):
+    if is_classifier(distribution):
         probs = class_probabilities(distribution, shape)
         return jnp.sum(probs * (jnp.arange(probs.shape[-1]) <= y[..., None]), -1)
     if distribution.event_dim:

@@ -114,12 +114,6 @@ def find_layers(graph: Graph) -> list[LayerUse]:
     return graph.findings["layers"]
 
 
-def multiplications(graph: Graph) -> int:
-    """How many the layers make for one row."""
-    total = sum(use.product.op.outvars[0].aval.size * use.layer.fan_in for use in find_layers(graph))
-    return max(total // graph.rows, 1)
-
-
 def run_through(graph: Graph, rule: Rule, known: dict[Var, Any]) -> None:
     """Let `rule` compute each replaceable layer; `graph.evaluate` then goes on from their results in `known`."""
     for use in find_layers(graph):

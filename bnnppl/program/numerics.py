@@ -42,6 +42,3 @@ def compiled(static: int | tuple[int, ...] = (), *, quick: bool = False) -> Call
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` as NumPy arrays, compiled whole: eagerly, each of its operations would compile."""
     return jax.device_get(compiled(quick=True)(function)(*arguments))
-
-
-CompiledUnlessSmall = compiled()

@@ -19,6 +19,10 @@ def is_bernoulli(distribution: Any) -> bool:
     return isinstance(distribution, dist.BernoulliLogits | dist.BernoulliProbs)
 
 
+def is_classifier(distribution: Any) -> bool:
+    return is_categorical(distribution) or is_bernoulli(distribution)
+
+
 def aligned_shape(site: Message, rows: int) -> Shape:
     """The shape in which the site's distribution and value meet, one row to each entry of the first axis.
 

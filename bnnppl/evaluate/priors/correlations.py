@@ -16,10 +16,10 @@ from bnnppl.evaluate.priors.outcome import Outcome
 from bnnppl.nn import ResNet
 from bnnppl.posterior import Predictor, statistics
 from bnnppl.posterior.normalised import with_statistics
-from bnnppl.posterior.prior import PriorDraws, is_classifier, prior_draws
+from bnnppl.posterior.prior import PriorDraws, prior_draws
 from bnnppl.program import Model, Numerics, Traced, rows, trace_model
 from bnnppl.program.graph import Graph
-from bnnppl.program.observation import is_bernoulli
+from bnnppl.program.observation import is_bernoulli, is_classifier
 from bnnppl.program.rows import Inputs
 from bnnppl.pytree import pytree
 

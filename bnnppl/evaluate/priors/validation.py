@@ -16,8 +16,8 @@ from bnnppl.evaluate.scoring import Outcomes, outcomes, score
 from bnnppl.fitting import fit
 from bnnppl.methods import Method
 from bnnppl.posterior import Posterior
-from bnnppl.posterior.prior import is_classifier
 from bnnppl.program import Traced, rows
+from bnnppl.program.observation import is_classifier
 
 _WORST_FIRST = ("unconverged", "multimodal", "approximate", "converged")
 

@@ -12,7 +12,8 @@ from bnnppl.gp.stein import whitened_score
 from bnnppl.methods.functional.functions import function_at
 from bnnppl.methods.functional.measurement import Box
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
-from bnnppl.methods.variational.base import AdamObjective, Parameters, gentle, kl_share, params_stride
+from bnnppl.methods.training import AdamObjective
+from bnnppl.methods.variational.base import Parameters, gentle, kl_share, params_stride
 from bnnppl.program import Batch, Program
 from bnnppl.program.rows import count
 from bnnppl.pytree import pytree, static

@@ -14,7 +14,7 @@ from bnnppl.gp.kernel import as_columns
 from bnnppl.program import Batch, Model, Program
 from bnnppl.program.graph import X, Y
 from bnnppl.program.numerics import QUICK_COMPILE
-from bnnppl.program.observation import is_bernoulli, is_categorical
+from bnnppl.program.observation import is_bernoulli, is_categorical, is_classifier
 from bnnppl.program.rows import Inputs, count, take
 
 _LOCATED = (dist.Normal, dist.StudentT, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel, dist.MultivariateNormal)
@@ -25,7 +25,7 @@ def _parameter(distribution: Any) -> str:
     """The name of the parameter that holds the function."""
     if isinstance(distribution, _LOCATED):
         return "loc"
-    if is_bernoulli(distribution) or is_categorical(distribution):
+    if is_classifier(distribution):
         return "logits" if isinstance(distribution, dist.BernoulliLogits | dist.CategoricalLogits) else "probs"
     if isinstance(distribution, dist.Poisson):
         return "rate"

@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bnnppl.methods.method import Method
 from bnnppl.methods.trained.evidence import Anchor, anchor_at, count_determined, retuned
 from bnnppl.methods.trained.gauss_newton import output_count
 from bnnppl.methods.trained.precision import Form, PriorProbe, Tuning
 from bnnppl.methods.trained.roles import find_roles
-from bnnppl.methods.training import Schedule, Trained, default_batch_size, train
+from bnnppl.methods.training import AdamObjective, Schedule, Trained, default_batch_size, train
 from bnnppl.posterior import Findings, Predictor
 from bnnppl.program import Model, Program
 from bnnppl.pytree import pytree, static
@@ -28,7 +27,7 @@ _STAGE = 500  # steps between two looks at the evidence
 _MOST_STAGES, _MOST_RUNS = 12, 3
 _SETTLED, _NEAR = 0.05, 0.25  # changes in the logarithm of a hyperparameter over a stage, and over a full run
 _PARAM_SPREAD = 0.1
-_COSTLY = 20_000  # multiplications in a row, from which fewer draws are made
+_COSTLY = 20_000  # weights, from which fewer draws are made
 
 
 @pytree
@@ -54,7 +53,7 @@ def _plain(program: Program, weights: jax.Array, tick: Tick) -> jax.Array:
 
 
 @pytree
-class _Energy:
+class _Energy(AdamObjective):
     """The negative log density, and the anchor of the hyperparameters."""
 
     centre: Any
@@ -66,10 +65,6 @@ class _Energy:
     anchor: Anchor | None
     tuning: Tuning | None
     log_likelihood: LogLikelihood = static()
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
     def gradient(self, program: Program, parameters: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
         def loss(vector: jax.Array) -> tuple[jax.Array, jax.Array]:

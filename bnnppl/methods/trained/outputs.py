@@ -14,7 +14,7 @@ from numpyro.distributions import biject_to, constraints
 
 from bnnppl.program import Model
 from bnnppl.program.graph import ROWS, Atom, Graph, X
-from bnnppl.program.observation import is_bernoulli, is_categorical, log_prob
+from bnnppl.program.observation import is_classifier, log_prob
 
 _FISHER_SAMPLES = 256  # targets for each row, where the Fisher information has no closed form
 _CANONICAL = (dist.Poisson, dist.BinomialLogits, dist.BinomialProbs, dist.MultinomialLogits, dist.MultinomialProbs)
@@ -83,7 +83,7 @@ class Outputs:
         kind = self.graph.outputs["distribution"]
         if isinstance(kind, dist.Normal | dist.MultivariateNormal):
             return all(atom is kind.loc for atom in self.atoms)
-        return is_categorical(kind) or is_bernoulli(kind) or isinstance(kind, _CANONICAL)
+        return is_classifier(kind) or isinstance(kind, _CANONICAL)
 
 
 def _constraints(distribution: Any) -> dict[int, Any]:

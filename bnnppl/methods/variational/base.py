@@ -9,10 +9,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bnnppl.methods.method import Method, Result
-from bnnppl.methods.training import MAX_STEPS, Objective, Schedule, Trained, Update, train
+from bnnppl.methods.training import MAX_STEPS, AdamObjective, Objective, Schedule, Trained, Update, train
 from bnnppl.methods.variational.collapse import examine_scales, real_weights
 from bnnppl.posterior import Findings
 from bnnppl.program import Program, Start
@@ -121,14 +120,6 @@ class Sizes:
 
     def stride(self, loc: jax.Array, decay: Any) -> jax.Array:
         return jnp.where(self.is_real, decay * (self.spread + jnp.abs(loc - self.centre)), gentle(decay))
-
-
-class AdamObjective:
-    """Minimised by Adam."""
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(b2=0.99, eps=1e-15)
 
 
 class NegativeElbo(AdamObjective, ABC):
