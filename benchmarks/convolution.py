@@ -5,7 +5,6 @@ in the runner's compiled loop. torch gets the faster of its two memory layouts, 
 decay. A figure is the fastest of several runs of steps. Compilation is timed apart.
 """
 
-import resource
 import time
 import timeit
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks import tables
-from benchmarks.measuring import in_new_process
+from benchmarks.measuring import in_new_process, peak_megabytes
 
 BATCH, REPEATS = 128, 4
 # The data, the norm of a ResNet-8 or None for LeNet, and the steps in a run.
@@ -160,8 +159,7 @@ def full_gradient(folder):
     gradient = jax.jit(jax.value_and_grad(lambda w, program: program.log_density(w)), compiler_options=COMPILE)
     compiled = gradient.lower(weights, program).compile()
     seconds = timeit.timeit(lambda: jax.block_until_ready(compiled(weights, program)), number=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    return seconds, compiled.memory_analysis().temp_size_in_bytes / 1e6, peak
+    return seconds, compiled.memory_analysis().temp_size_in_bytes / 1e6, peak_megabytes()
 
 
 def main():

@@ -4,7 +4,6 @@ Each measurement has a process of its own. Data and draws are random numbers, wh
 """
 
 import argparse
-import resource
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.measuring import in_new_process
+from benchmarks.measuring import in_new_process, peak_megabytes, show_row
 
 INPUTS = 8
 
@@ -29,10 +28,6 @@ def timed(work: Callable[[], Any]) -> Time:
     wall, cpu = time.perf_counter(), time.process_time()
     work()
     return Time(time.perf_counter() - wall, time.process_time() - cpu)
-
-
-def peak_megabytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
 
 
 def table(rows: int, inputs: int = INPUTS) -> tuple[np.ndarray, np.ndarray]:
@@ -166,21 +161,15 @@ def gradient(hidden: tuple[int, ...], rows: int) -> tuple[Time, int]:
     return min(timed(lambda: slope(weights, program).block_until_ready()) for _ in range(10)), peak_megabytes()
 
 
-def show(*cells: Any, is_head: bool = False) -> None:
-    print("\n" * is_head + "| " + " | ".join(map(str, cells)) + " |", flush=True)
-    if is_head:
-        print("|---" + "|--:" * (len(cells) - 1) + "|")
-
-
 def report_cold(options: argparse.Namespace) -> None:
-    show("Method", *COLD_STEPS, is_head=True)
+    show_row("Method", *COLD_STEPS, is_head=True)
     for method in options.methods:
-        show(method, *in_new_process(cold_start, method, options.small_rows))
+        show_row(method, *in_new_process(cold_start, method, options.small_rows))
 
 
 def report_predictive(options: argparse.Namespace) -> None:
     """NumPyro gets the faster of its loop over draws and, where that fits in memory, its `vmap`."""
-    show("Network", "First call", "NumPyro's", "Ratio", "Later calls", "NumPyro's", "Ratio", is_head=True)
+    show_row("Network", "First call", "NumPyro's", "Ratio", "Later calls", "NumPyro's", "Ratio", is_head=True)
     for name in options.networks:
         rows = options.rows // (10 if name.startswith("300") else 1)
         *ours, our_result = in_new_process(our_moments, name, rows, options.draws)
@@ -190,27 +179,27 @@ def report_predictive(options: argparse.Namespace) -> None:
         )
         np.testing.assert_allclose(our_result, results[0], rtol=1e-3, atol=1e-4)
         cells = [(a, min(b), f"{min(b).wall / a.wall:.1f}") for a, b in zip(ours, theirs, strict=True)]
-        show(f"{name}, {rows:,} rows", *cells[0], *cells[1])
+        show_row(f"{name}, {rows:,} rows", *cells[0], *cells[1])
 
 
 def report_rows(options: argparse.Namespace) -> None:
-    show(f"{options.many_rows:,} rows", "Seconds", "Peak MB", is_head=True)
+    show_row(f"{options.many_rows:,} rows", "Seconds", "Peak MB", is_head=True)
     for label, interval in (("Mean and sd", False), ("Interval, mean and sd", True)):
-        show(label, *in_new_process(many_rows, (50,), options.many_rows, options.draws, interval))
+        show_row(label, *in_new_process(many_rows, (50,), options.many_rows, options.draws, interval))
 
 
 def report_weights(options: argparse.Namespace) -> None:
-    show("Weights", "`diagnose`", "`to_arviz`", "Peak MB", is_head=True)
-    show(f"{options.weights:,}", *in_new_process(many_weights, options.weights, options.rows, options.draws))
+    show_row("Weights", "`diagnose`", "`to_arviz`", "Peak MB", is_head=True)
+    show_row(f"{options.weights:,}", *in_new_process(many_weights, options.weights, options.rows, options.draws))
 
 
 def report_growth(options: argparse.Namespace) -> None:
-    show("Size", "Mean and sd", "Peak MB", "A gradient", "Peak MB", is_head=True)
+    show_row("Size", "Mean and sd", "Peak MB", "A gradient", "Peak MB", is_head=True)
     sizes = {"Base": (1, 1, 1), "Rows × 10": (10, 1, 1), "Weights × 10": (1, 10, 1), "Draws × 10": (1, 1, 10)}
     for label, (more_rows, more_units, more_draws) in sizes.items():
         hidden, rows = (50 * more_units,), options.rows * more_rows
         predicting = in_new_process(many_rows, hidden, rows, options.draws * more_draws, False)
-        show(label, *predicting, *(in_new_process(gradient, hidden, rows) if more_draws == 1 else ("", "")))
+        show_row(label, *predicting, *(in_new_process(gradient, hidden, rows) if more_draws == 1 else ("", "")))
 
 
 PARTS = {

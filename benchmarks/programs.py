@@ -9,6 +9,10 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from benchmarks.networks import Network
+
+classifier = Network((784, 100, 10)).in_numpyro
+
 
 def weight(name: str, shape: tuple[int, ...], scale: float = 1.0) -> jax.Array:
     return numpyro.sample(name, dist.Normal(0, scale).expand(shape).to_event(len(shape)))

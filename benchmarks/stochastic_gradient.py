@@ -15,12 +15,9 @@ import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from jax.flatten_util import ravel_pytree
 from numpyro.infer import init_to_sample
 from numpyro.infer.util import initialize_model, potential_energy
-from numpyro.primitives import Messenger
 
 import bnnppl as bp
 from benchmarks import programs, tables
@@ -29,25 +26,6 @@ from bnnppl.runner import Runner
 
 REPEATS = 3
 STEP_SIZE = 1e-4  # h; it is small enough for both networks, and has no bearing on the time
-
-
-def classifier(x: Any, y: Any = None) -> None:
-    hidden = jax.nn.relu(x @ programs.weight("w0", (784, 100), 784**-0.5) + programs.weight("b0", (100,)))
-    logits = hidden @ programs.weight("w1", (100, 10), 0.1) + programs.weight("b1", (10,))
-    with numpyro.plate("rows", len(x)):
-        numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
-
-
-class Minibatch(Messenger):
-    """Scales the likelihood by N / B."""
-
-    def __init__(self, model: Callable, factor: float) -> None:
-        super().__init__(model)
-        self.factor = factor
-
-    def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["name"] == "y":
-            msg["scale"] = self.factor
 
 
 def fastest(run: Callable[[], Any]) -> float:
@@ -77,7 +55,7 @@ def theirs(
     name: str, model: Callable, x: np.ndarray, y: np.ndarray, batch_size: int, steps: int, flat: bool, ahead: bool
 ) -> float:
     rows = len(x)
-    scaled = Minibatch(model, rows / batch_size)
+    scaled = programs.ScaledLikelihood(model, rows / batch_size)
     info = initialize_model(jax.random.key(0), model, model_args=(x[:2], y[:2]), init_strategy=init_to_sample)
     start = info.param_info.z
     start, unravel = ravel_pytree(start) if flat else (start, lambda weights: weights)
@@ -111,7 +89,7 @@ def main() -> None:
     images, labels = rng.random((10_000, 784), np.float32), rng.integers(10, size=10_000, dtype=np.int32)
     cases = {
         "8-50-1 tanh on concrete, batch 32": (programs.mlp, table.x, table.y, 32, 20_000),
-        "784-100-10 ReLU, batch 128": (classifier, images, labels, 128, 200),
+        "784-100-10 ReLU, batch 128": (programs.classifier, images, labels, 128, 200),
     }
     print("| Network | Method | bnnppl, µs | BlackJAX at its best, µs | Ratio | BlackJAX at its worst, µs |")
     print("|---|---|--:|--:|--:|--:|")

@@ -9,34 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import optax
 from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
 
 from benchmarks import tables
 from benchmarks.measuring import in_new_process
-from benchmarks.programs import mlp, weight
+from benchmarks.programs import ScaledLikelihood, classifier, mlp
 
 BATCH = 128
 Gaussians = dict[str, tuple[np.ndarray, np.ndarray]]  # each site's unconstrained means and scales
-
-
-def classifier(x: Any, y: Any = None) -> None:
-    hidden = jax.nn.relu(x @ weight("w1", (784, 100), 784**-0.5) + weight("b1", (100,)))
-    logits = hidden @ weight("w2", (100, 10), 0.1) + weight("b2", (10,))
-    with numpyro.plate("rows", len(x)):
-        numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
-
-
-class ScaledLikelihood(numpyro.primitives.Messenger):
-    def __init__(self, model: Callable, factor: float) -> None:
-        super().__init__(model)
-        self.factor = factor
-
-    def process_message(self, site: dict[str, Any]) -> None:
-        if site["name"] == "y":
-            site["scale"] = self.factor
 
 
 def load(folder: Any, problem: str) -> tuple[Callable, np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ _SIDES = {
     "NumPyro": ("jax_peers", "by_numpyro"),
     "BlackJAX": ("jax_peers", "by_blackjax", "blackjax"),
     "torch": ("torch_peers", "by_torch"),
+    "torch in turn": ("torch_peers", "by_torch_in_turn"),
     "Pyro": ("torch_peers", "by_pyro", "pyro"),
     "posteriors": ("torch_peers", "by_posteriors", "posteriors"),
     "laplace-torch": ("torch_peers", "by_laplace", "laplace"),

@@ -21,6 +21,11 @@ def by_torch(job):
     return _in_processes(member, job, job.settings.get("members", 1))
 
 
+def by_torch_in_turn(job):
+    members = (_seeded(_mode, job, 1, seed) for seed in range(job.settings["members"]))
+    return summary(*map(np.concatenate, zip(*members, strict=True)))
+
+
 def by_pyro(job):
     """Without Pyro's JIT, which needs the `torch.jit.trace` that torch 2.16 removed."""
     import pyro
@@ -174,7 +179,7 @@ def _svi(job):
     model, steps = ScaledLikelihood()(job.network.in_pyro), job.settings["steps"]
     low_rank = partial(autoguide.AutoLowRankMultivariateNormal, rank=GUIDE_RANK)
     kind = low_rank if job.method == "guide" else autoguide.AutoNormal
-    guide = kind(model, init_loc_fn=autoguide.init_to_sample, init_scale=0.01)
+    guide = kind(model, init_loc_fn=autoguide.init_to_median, init_scale=0.01)
     loss = pyro.infer.Trace_ELBO()
     guide(*next(_batches(job, 1)))
     optimizer = torch.optim.Adam(guide.parameters(), job.learning_rate, fused=True)
