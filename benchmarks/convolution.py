@@ -64,7 +64,7 @@ def our_steps(x, y, norm, steps):
     program, weights = program_of(bp.nn.resnet(8, norm=norm) if norm else bp.nn.lenet(), x, y)
     state = (weights, optax.adam(1e-3).init(weights), np.float32(0))
     batches = draw_batches(np.random.default_rng(0), len(x), BATCH)
-    arguments = jax.device_put((program, state, np.zeros(2, np.uint32), batches, np.int32([0, steps, steps])))
+    arguments = jax.device_put((program, state, np.zeros(2, np.uint32), batches, tuple(np.int32([0, steps, steps]))))
     began = time.perf_counter()
     compiled = advance.lower(Adam(), 1, *arguments).compile()
     return lambda: jax.block_until_ready(compiled(*arguments)), time.perf_counter() - began

@@ -19,7 +19,7 @@ from bnnppl.methods import MeanField, Method, Result, resolve
 from bnnppl.methods.sequential import check_sites, prior_from
 from bnnppl.posterior import Posterior, Prediction
 from bnnppl.posterior.normalised import with_statistics
-from bnnppl.posterior.prior import prior_draws, prior_scale_note
+from bnnppl.posterior.prior import prepare_scale_note, prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Scaling, Start, Traced, build_program, trace_model
 from bnnppl.program.augmentation import Augment, Augmentation
 from bnnppl.program.layout import Layout
@@ -90,13 +90,18 @@ def fit(
             gaussian, note = prior_from(prior, traced, x, y, method, partial(_refit, progress=progress))
             traced = replace(traced, prior=gaussian, start=gaussian.start(traced.model, traced.start))
             notes.append(note)
-        program, counted = build_program(traced, x, y, shards=shards)
+        judges_prior = prior is None and method.uses_weight_priors
+        if judges_prior:
+            prepare_scale_note(traced, x)
+        program, counted = build_program(
+            traced, x, y, shards=shards, batch_size=method.usual_batch_size, may_fuse=method.may_fuse
+        )
         augmentation = None if augment is None else Augmentation.of(augment, traced.model, traced.scaling, x)
         program = replace(program, augmentation=augmentation)
         method.require_suited(program)
         observed = np.array(y) if counted.all() else np.where(counted, y, np.nan)
         notes += model_notes(traced, learns_params=not params)
-        if prior is None and method.uses_weight_priors and (off_scale := prior_scale_note(traced, x, observed)):
+        if judges_prior and (off_scale := prior_scale_note(traced, x, observed)):
             warnings.warn(off_scale, stacklevel=2)
             notes.append(off_scale)
         start = _start(traced, x, y, init, params)

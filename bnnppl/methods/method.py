@@ -15,6 +15,7 @@ from bnnppl.program import Program
 from bnnppl.program.layout import Layout
 from bnnppl.runner import Runner
 
+BATCH_SIZE = 128  # of most methods, by default
 # A word means the same in every method, and is checked here: the least whole number, or any positive number.
 _COUNTS = {"chains": 1, "warmup": 0, "draws": 1, "thin": 1, "steps": 1, "batch_size": 1}
 _POSITIVE = ("step_size", "temperature", "likelihood_temperature")
@@ -49,6 +50,8 @@ class Method(ABC):
     exact_products: ClassVar[bool] = False
     # False if a prior over functions takes the place of the model's priors on its weights.
     uses_weight_priors: ClassVar[bool] = True
+    # False if it never calls `program.log_likelihood`: the fused kernel then need not be compiled and checked.
+    may_fuse: ClassVar[bool] = True
     # The axes of a mesh along which it can be spread. "chains" asks nothing of a method but several chains in a run;
     # "rows", that it never reads `program.data` on the host.
     mesh_axes: ClassVar[tuple[str, ...]] = ()
@@ -110,6 +113,11 @@ class Method(ABC):
         shortened = [setting for setting in fields(self) if setting.name in self.refit_defaults]
         unset = [setting.name for setting in shortened if getattr(self, setting.name) == setting.default]
         return replace(self, **{name: self.refit_defaults[name] for name in unset})
+
+    @property
+    def usual_batch_size(self) -> int | None:
+        """About how many rows a step takes, or None for all of them."""
+        return (self.batch_size or BATCH_SIZE) if hasattr(self, "batch_size") else None
 
     @property
     def other_target(self) -> str | None:

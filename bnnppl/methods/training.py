@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bnnppl.methods.method import require_finite_start
+from bnnppl.methods.method import BATCH_SIZE, require_finite_start
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.program.numerics import compiled
@@ -27,6 +27,7 @@ Schedule = Callable[[jax.Array], jax.Array]
 
 MAX_STEPS = 100_000  # of a run that is to stop by itself
 _ROUND = 250  # steps
+_LARGE = 4096  # weights
 _CUT = 0.3  # what a cut multiplies the step size by
 _LEAST_CUTS = 3
 _LONGEST_SPAN = 6  # rounds over which a gain is measured; a slower creep is not waited for
@@ -96,7 +97,7 @@ class Trained:
         return Findings({"steps": steps, "steps undone": undone}, tuple(faults), tuple(warnings))
 
 
-def default_batch_size(program: Program, wanted: int | None, default: int = 128) -> int | None:
+def default_batch_size(program: Program, wanted: int | None, default: int = BATCH_SIZE) -> int | None:
     """The user's batch size, or else `default`; None, for all the rows, if they are few or cannot be separated."""
     rows = program.planned_rows
     if wanted is not None:
@@ -156,6 +157,8 @@ class _Optimised(Update):
         self, program: Program, parameters: Any, memory: Any, tick: Tick, step_size: jax.Array, decay: jax.Array
     ) -> tuple[jax.Array, Any, Any]:
         loss, gradient = self.objective.gradient(program, parameters, tick)
+        if program.size > _LARGE:  # or XLA would compute it anew for each array of the optimiser's
+            gradient = jax.lax.optimization_barrier(gradient)
         direction, memory = self.objective.optimizer.update(gradient, memory, parameters)
         strides = jax.tree.broadcast(self.objective.strides(parameters, decay), parameters)
         parameters = jax.tree.map(lambda p, s, d: p - step_size * s * d, parameters, strides, direction)

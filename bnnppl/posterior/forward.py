@@ -19,7 +19,7 @@ from bnnppl.program.layers import LayerUse, find_layers
 from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs
 
-_LEAST_FUSED = 2**28  # draws × rows × weights. Less work does not repay compiling the kernel.
+_LEAST_FUSED = 2**31  # draws × rows × weights. Less work does not repay compiling the kernel.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from bnnppl.program import Model, Traced
 from bnnppl.program.execution import innermost
 from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.model import PROBE_ROWS, WEIGHTS
-from bnnppl.program.numerics import compiled
+from bnnppl.program.numerics import compile_ahead, compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.pytree import pytree, static
 
@@ -55,13 +55,22 @@ def prior_means(traced: Traced, x: Inputs, draws: int, seed: int) -> Predictor:
     return WeightDraws(weights[None], start.params)
 
 
+def prepare_scale_note(traced: Traced, x: Inputs) -> None:
+    """Start compiling what `prior_scale_note` runs."""
+    model, start = traced.model, traced.start
+    if _has_scale(model):
+        inputs = traced.inputs(take(x, np.zeros(PROBE_ROWS[1], int)))
+        with model.numerics.applied():
+            compile_ahead(_mean.lower(model, model.second_probe, start.centre, start.params, inputs), model.numerics)
+
+
 def prior_scale_note(traced: Traced, x: Inputs, y: np.ndarray) -> str | None:
     """A sentence if the prior's predictions are far off the targets' scale, as with unscaled data.
 
     Every fit pays for this, so it uses Gaussians of the prior's spread, which need no sampler compiled.
     """
     model, start = traced.model, traced.start
-    if not (model.is_real_valued and model.layers) or model.coupling or np.isnan(y).all():
+    if not _has_scale(model) or np.isnan(y).all():
         return None
     rng = np.random.default_rng(0)
     inputs = traced.inputs(take(x, rng.integers(count(x), size=PROBE_ROWS[1])))
@@ -90,6 +99,10 @@ def off_scale_note(means: np.ndarray, y: np.ndarray, traced: Traced) -> str | No
     if traced.scaling.inputs is not None or not traced.model.is_real_valued:
         advice = "Rescale the prior."
     return f"{OFF_SCALE_NOTE} {centre:.3g} ± {spread:.2g}, but the targets are {y.mean():.3g} ± {y.std():.3g}. {advice}"
+
+
+def _has_scale(model: Model) -> bool:
+    return bool(model.is_real_valued and model.layers and not model.coupling)
 
 
 @compiled(static=(0, 1), quick=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from bnnppl.errors import ModelError
 from bnnppl.program.batch_statistics import statistics_in
-from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees
+from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees, prepare_row_check
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layout import Layout
@@ -84,8 +84,9 @@ def trace_model(
     model, inputs, targets = trace(scaling)
     if standardize and y is not None and not model.is_real_valued:
         model, inputs, targets = trace(scaling := replace(scaling, target=None))
-    start = Start.of(model, seed)
     with numerics.applied():
+        prepare_row_check(model, inputs, targets)
+        start = Start.of(model, seed)
         check_rows(model, start, inputs, targets)
     if model.coupling and statistics_in(model.probe):
         raise ModelError(f"Batch norm needs minibatches, but the model's rows cannot be separated: {model.coupling}.")
@@ -128,12 +129,19 @@ def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> b
 
 
 def build_program(
-    traced: Traced, x: Inputs, y: np.ndarray, capacity: int | None = None, shards: Shards | None = None
+    traced: Traced,
+    x: Inputs,
+    y: np.ndarray,
+    capacity: int | None = None,
+    shards: Shards | None = None,
+    *,
+    batch_size: int | None = None,
+    may_fuse: bool = True,
 ) -> tuple[Program, np.ndarray]:
     """Check the data against the model and put it on the device. Also returns which targets are not masked.
 
     Programs with the same `capacity`, the number of rows that they have room for, share their compiled code. With
-    `shards`, the data goes on the devices of their mesh.
+    `shards`, the data goes on the devices of their mesh. `batch_size` is about that of the minibatches to come, if any.
     """
     model, rows, layout = traced.model, count(x), Layout() if shards is None else shards.layout
     is_padded = not (model.coupling or statistics_in(model.probe))
@@ -148,13 +156,15 @@ def build_program(
         # On a mesh, one device checks the kernel on a few rows: it might not have room for all.
         here = take((inputs, targets, mask), slice(_CHECKED_ROWS if layout.mesh and is_padded else None))
         data, real_rows, params = jax.device_put((here, np.int32(rows), traced.start.params))
-        program = Program(model, FusedPath.of(model), Batch(*data), real_rows, params, grows=bool(capacity))
-        if program.fused and not fused_path_agrees(program, traced.start):
+        fused = FusedPath.of(model) if may_fuse else None
+        program = Program(model, fused, Batch(*data), real_rows, params, grows=bool(capacity))
+        if fused and not fused_path_agrees(program, traced.start, batch_size):
             warnings.warn("The fused kernel disagrees with JAX on this model, so it is not used.", stacklevel=3)
             program = replace(program, fused=None)
         if shards is not None and layout.mesh:
             program = _on_mesh(program, shards, inputs, targets, mask)
-        if program.path() == "fused" and not holds_pixels(inputs):
+        takes_all_rows = model.coupling or (batch_size or rows) >= rows
+        if takes_all_rows and program.path() == "fused" and not holds_pixels(inputs):
             program = replace(program, data=replace(program.data, packed=_pack(program)))
         return program if traced.prior is None else traced.prior.applied_to(program), counted
 

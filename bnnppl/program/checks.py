@@ -10,13 +10,24 @@ from bnnppl.errors import DataError, ModelError
 from bnnppl.program.batch_statistics import holding, statistics_in
 from bnnppl.program.graph import ROWS, Graph, X, Y
 from bnnppl.program.model import PROBE_ROWS, Model
-from bnnppl.program.numerics import compiled
+from bnnppl.program.numerics import compile_ahead, compiled
 from bnnppl.program.observation import is_bernoulli, is_categorical
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, count, position, take
 from bnnppl.program.start import Start
 
 _COMPARED_ROWS = 576  # enough for the kernel that large batches use
+
+
+def prepare_row_check(model: Model, x: Inputs, y: np.ndarray | None) -> None:
+    """Start compiling what `check_rows` runs."""
+    if model.coupling:
+        return
+    vectors = [np.zeros(model.typical.outputs[name].aval.shape, model.numerics.dtype) for name in ("centre", "params")]
+    held = {name: np.ones(var.aval.shape) for name, var in statistics_in(model.probe).items()}
+    for graph in (model.second_probe, model.probe):
+        rows = take((x, y), np.zeros(graph.rows, int))
+        compile_ahead(_terms.lower(model, graph, *vectors, held, *rows), model.numerics)
 
 
 def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> None:
@@ -84,20 +95,29 @@ def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: n
     return counted
 
 
-def fused_path_agrees(program: Program, start: Start) -> bool:
-    """Whether the kernel gives JAX's own log-likelihood and gradient, on this host and some of these rows."""
+def fused_path_agrees(program: Program, start: Start, batch_size: int | None = None) -> bool:
+    """Whether the kernel gives JAX's own log-likelihood and gradient, on this host and some of these rows.
+
+    Small batches have a kernel of their own, so that is the one to check if they are what will be used.
+    """
+    rows = count(program.data.x)
+    sizes = (
+        [rows] if program.model.coupling else [min(size, _COMPARED_ROWS, rows) for size in (batch_size or rows, rows)]
+    )
+    if (size := next((size for size in sizes if program.path(size) == "fused"), None)) is None:
+        return True
     weights = start.draw(np.random.default_rng(0), 1)[0]
-    fused, general = jax.device_get(_both_paths(program, weights))
+    fused, general = jax.device_get(_both_paths(size, program, weights))
     pairs = zip(fused, general, strict=True)
     return not any(np.linalg.norm(a - b) > 1e-2 * (np.linalg.norm(b) + 1) for a, b in pairs) and (
         np.isfinite(fused[0]) or not np.isfinite(general[0])
     )
 
 
-@compiled(quick=True)
-def _both_paths(program: Program, weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+@compiled(static=0, quick=True)
+def _both_paths(rows: int, program: Program, weights: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
     data = program.data
-    batch = data if program.model.coupling else Batch(*take((data.x, data.y, data.mask), slice(_COMPARED_ROWS)))
+    batch = data if program.model.coupling else Batch(*take((data.x, data.y, data.mask), slice(rows)))
     return [jax.value_and_grad(p.log_likelihood)(weights, batch) for p in (program, replace(program, fused=None))]
 
 

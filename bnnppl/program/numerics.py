@@ -1,9 +1,10 @@
 """The floating-point settings that a model is traced and run under, and how its code is compiled."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from threading import Thread
 from typing import Any
 
 import jax
@@ -26,8 +27,8 @@ class Numerics:
             yield
 
 
-# Every top-level `jax.jit` takes one of these. XLA's library computes products only. It is no faster at sums and
-# convolutions, and has given wrong sums of broadcast terms, such as a mixture's variance (jaxlib 0.10).
+# Every top-level `jax.jit` takes one of these. They keep XLA's experimental library to matrix products, since it is
+# no faster at sums and convolutions. Its sums of broadcast terms were wrong in jaxlib 0.10, though not in 0.12.2.
 _PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
 # For code that runs once on little data, where optimising it would take longer than running it.
@@ -37,6 +38,16 @@ QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
 def compiled(static: int | tuple[int, ...] = (), *, quick: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """A decorator: a top-level `jax.jit` with these static arguments. `quick` optimises nothing."""
     return partial(jax.jit, static_argnums=static, compiler_options=QUICK_COMPILE if quick else COMPILE)
+
+
+def compile_ahead(lowered: jax.stages.Lowered, numerics: Numerics) -> None:
+    """Compile on another thread, beside tracing or other compiling. The call that needs it waits, in JAX's cache."""
+
+    def compile_quietly() -> None:
+        with numerics.applied(), suppress(Exception):  # that call will raise it
+            lowered.compile()
+
+    Thread(target=compile_quietly).start()
 
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -28,6 +28,8 @@ class Start:
     @classmethod
     def of(cls, model: Model, seed: int = 0) -> Self:
         noise = np.random.default_rng(0).choice(np.array([-1, 1], model.numerics.dtype), model.size)
+        for site in model.sites.values():
+            noise[site.span] *= site.is_real
         with model.numerics.applied():
             typical, scales = jax.device_get(_survey(model, model.typical, np.uint32(seed % 2**32), noise))
         spread = np.minimum(typical["spread"], 1.0)
@@ -81,11 +83,7 @@ def _survey(model: Model, graph: Graph, seed: jax.Array, noise: jax.Array) -> tu
     """The prior's typical values, and the root mean square that they give each layer's effective weights."""
     typical = graph.evaluate(graph.outputs, graph.bind({KEY: jax.random.key(seed)}))
     scales = {}
-    weights = typical["centre"]
-    for site in model.sites.values():
-        if site.is_real:
-            weights = weights.at[site.span].add(typical["spread"][site.span] * noise[site.span])
-    known = model.probe.bind(model.constrain(weights, typical["params"]))
+    known = model.probe.bind(model.constrain(typical["centre"] + typical["spread"] * noise, typical["params"]))
     for use in find_layers(model.probe):
         if use.layer.replaceable:
             scales[use.layer.index] = (use.parameters(model.probe, known)[0] ** 2).mean() ** 0.5

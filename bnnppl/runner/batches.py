@@ -12,23 +12,27 @@ def block_length(batch_size: int) -> int:
     return max(1, min(4096, 2**17 // batch_size))
 
 
-def draw_batches(rng: np.random.Generator, rows: int, batch_size: int, steps: int | None = None) -> np.ndarray:
+def draw_batches(
+    rng: np.random.Generator, rows: int, batch_size: int, steps: int | None = None, used: int | None = None
+) -> np.ndarray:
     """Row indices, (steps, batch_size). Every row is used once before any is used again.
 
     Batches then cancel each other's errors over an epoch, which leaves far less gradient noise than independent ones.
+    If only the first steps are `used`, the others may be left as repeats of them.
     """
     wanted = (steps or block_length(batch_size)) * batch_size
     if rows > wanted:
         order = rng.choice(rows, wanted, replace=False)
     else:
-        order = rng.permuted(np.tile(np.arange(rows), (-(-wanted // rows), 1)), axis=1).ravel()[:wanted]
-    return order.astype(np.int32).reshape(-1, batch_size)
+        epochs = -(-min(wanted, (used or wanted) * batch_size) // rows)
+        order = rng.permuted(np.tile(np.arange(rows), (epochs, 1)), axis=1)
+    return np.resize(order.astype(np.int32), wanted).reshape(-1, batch_size)
 
 
-def draw_by_shard(rng: np.random.Generator, shards: int, rows: int, batch_size: int) -> np.ndarray:
+def draw_by_shard(rng: np.random.Generator, shards: int, rows: int, batch_size: int, used: int) -> np.ndarray:
     """For `Program.batch_by_shard`, where the longest shard has `rows`. `shards` divides `batch_size`."""
     steps = block_length(batch_size)
-    return np.hstack([draw_batches(rng, rows, batch_size // shards, steps) for _ in range(shards)])
+    return np.hstack([draw_batches(rng, rows, batch_size // shards, steps, used) for _ in range(shards)])
 
 
 class Epoch(NamedTuple):

@@ -26,6 +26,7 @@ class Chain:
     seed: np.ndarray
     state: Any
     records: list[np.ndarray]  # this chain's part of each array of records
+    span: int = 1  # the steps in its next slice
     done: int = 0  # steps
     saved: int = 0
 
@@ -54,13 +55,13 @@ class Job:
         Processes wait for each other inside a slice, so they agree on all that their clocks and signals decide.
         """
         layout = self.program.layout
-        span, block, batches, is_cancelled = 1, None, None, self.cancelled.is_set() and layout.processes.count == 1
+        block, batches, is_cancelled = None, None, self.cancelled.is_set() and layout.processes.count == 1
         with self.program.model.numerics.applied():
             self._resume(chain)
             chain.state = on_mesh(self.program, chain.state)
             next_save = time.monotonic() + _SAVE_SECONDS
             while chain.done < self.steps and not is_cancelled:
-                stop = min(chain.done + span, self.steps, (chain.done // self.thin + self.slots) * self.thin)
+                stop = min(chain.done + chain.span, self.steps, (chain.done // self.thin + self.slots) * self.thin)
                 if self.batch_size is not None:
                     length = block_length(self.batch_size)
                     if block != (block := chain.done // length):
@@ -71,7 +72,8 @@ class Job:
                 unsaved, now = sum(part.nbytes for part in self._unsaved(chain)), time.monotonic()
                 is_due = now >= next_save or unsaved > _SAVE_BYTES
                 pace, *flags = layout.processes.largest(pace, is_due, self.cancelled.is_set())
-                span, (is_due, is_cancelled) = max(1, min(4 * span, int(_SLICE_SECONDS / pace))), map(bool, flags)
+                chain.span = max(1, min(4 * chain.span, int(_SLICE_SECONDS / pace)))
+                is_due, is_cancelled = map(bool, flags)
                 if is_due:
                     self._save(chain)
                     next_save = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
@@ -81,12 +83,12 @@ class Job:
     def _batches(self, seed: np.ndarray, first_step: int) -> np.ndarray:
         assert self.batch_size is not None
         rows, rng = self.program.shard_rows or (int(self.program.rows),), np.random.default_rng([*seed, first_step])
-        return draw_by_shard(rng, len(rows), max(rows), self.batch_size)
+        return draw_by_shard(rng, len(rows), max(rows), self.batch_size, self.steps - first_step)
 
     def _advance(self, chain: Chain, stop: int, batches: Any) -> float:
         """Returns the seconds that a step took."""
         began, start = time.perf_counter(), chain.done
-        bounds = np.array([start, stop, self.thin], np.int32)
+        bounds = tuple(np.array([start, stop, self.thin], np.int32))
         seed = on_mesh(self.program, chain.seed)
         state, recorded = jax.block_until_ready(self.compiled(self.program, chain.state, seed, batches, bounds))
         pace = (time.perf_counter() - began) / (stop - start)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bnnppl.kernels import normal
 from bnnppl.program import Batch, Program
@@ -48,12 +49,12 @@ def keep_if_finite(test: jax.Array, new: Any, old: Any) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 def record_of(kernel: Kernel, program: Program, state: Any) -> Any:
-    """For its `eval_shape`, which traces each kernel only once."""
+    """Under `jit`, so that it is traced once, for its shapes and for the loop."""
     return kernel.record(program, state)
 
 
 def _advance(
-    kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: jax.Array
+    kernel: Kernel, slots: int, program: Program, state: Any, seed: jax.Array, batches: Any, bounds: Any
 ) -> tuple[Any, Any]:
     """Take the steps from `start` up to `stop`, recording after every `thin`-th, into at most `slots` records.
 
@@ -68,15 +69,16 @@ def _advance(
         step_key = jax.random.fold_in(key, index)
         return kernel.step(program, state, Tick(index, step_key, program.augmented(batch, step_key), key))
 
-    def fill_slot(slot: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        state, records = carry
-        first = (start // thin + slot) * thin
-        state = jax.lax.fori_loop(jnp.maximum(first, start), jnp.minimum(first + thin, stop), take_step, state)
-        return state, jax.tree.map(lambda all_, one: all_.at[slot].set(one), records, kernel.record(program, state))
+    def fill_slot(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        first, slot, state, records = carry
+        end = jnp.minimum(first - jax.lax.rem(first, thin) + thin, stop)
+        state = jax.lax.fori_loop(first, end, take_step, state)
+        store = partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=0, allow_negative_indices=False)
+        return end, slot + 1, state, jax.tree.map(store, records, record_of(kernel, program, state))
 
-    shapes = jax.eval_shape(kernel.record, program, state)
+    shapes = record_of.eval_shape(kernel, program, state)
     records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
-    return jax.lax.fori_loop(0, (stop - 1) // thin - start // thin + 1, fill_slot, (state, records))
+    return jax.lax.while_loop(lambda carry: carry[0] < stop, fill_slot, (start, np.int32(0), state, records))[2:]
 
 
 def _advance_together(
@@ -84,7 +86,7 @@ def _advance_together(
 ) -> tuple[Any, Any]:
     """`advance` for stacked chains, each device taking its share of them at once or in turn."""
 
-    def on_device(chains: Any, program: Program, bounds: jax.Array) -> tuple[Any, Any]:
+    def on_device(chains: Any, program: Program, bounds: Any) -> tuple[Any, Any]:
         def one(chain: Any) -> tuple[Any, Any]:
             return _advance(kernel, slots, program, *chain, bounds)
 

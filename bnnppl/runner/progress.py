@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 
 @contextmanager
@@ -13,10 +12,11 @@ def progress_bar(label: str, total: int, shown: bool) -> Iterator[Callable[..., 
 
     A run that does not know its length passes its latest guess of the total as well.
     """
-    console = Console(stderr=True)
-    if not shown or not (console.is_terminal or console.is_jupyter):
+    if not shown or not ((console := Console(stderr=True)).is_terminal or console.is_jupyter):
         yield lambda steps, total=None: None
         return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     with Progress(*columns, "left", console=console, transient=True, refresh_per_second=4) as progress:
         task = progress.add_task(label, total=total)

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+from collections import deque
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -16,16 +17,16 @@ from threadpoolctl import ThreadpoolController
 from bnnppl.errors import InferenceError
 from bnnppl.kernels import on_cpu
 from bnnppl.program import Program, Scaling, Start
+from bnnppl.program.numerics import compile_ahead
 from bnnppl.program.processes import Processes
 from bnnppl.program.rows import take
-from bnnppl.runner.batches import block_length
 from bnnppl.runner.checkpoint import Checkpoint
-from bnnppl.runner.job import Chain, Job, on_mesh
-from bnnppl.runner.kernel import Kernel, advance, advance_together, record_of
+from bnnppl.runner.job import Chain, Job
+from bnnppl.runner.kernel import Kernel
+from bnnppl.runner.loop import Loop
 from bnnppl.runner.progress import progress_bar
 
-_SLICE_BYTES = 2**22  # how much one compiled call may record
-_SLICE_SLOTS = 256
+_KEPT_LOOPS = 4
 
 
 class Interrupted(KeyboardInterrupt):
@@ -55,6 +56,7 @@ class Runner:
     scaling: Scaling = field(default_factory=Scaling)  # for settings that are given in the user's units
     streams: int = 0  # how many random streams have been handed out
     earlier: Earlier | None = None  # in a warm refit
+    loops: deque[tuple[Any, Loop]] = field(default_factory=lambda: deque(maxlen=_KEPT_LOOPS))  # shared with copies
     _width: int = field(default=0, init=False)  # the most chains that have advanced together
 
     def rng(self) -> np.random.Generator:
@@ -86,32 +88,27 @@ class Runner:
         last step is recorded.
         """
         thin, layout = thin or max(steps, 1), program.layout
-        if batch_size is not None:
-            program.require_independent_rows()
-            batch_size += -batch_size % layout.size("rows")
-        states = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
+        states = _as_numpy(states)
         count = len(jax.tree.leaves(states)[0])
+        loop = self._loop(program, kernel, states, batch_size)
+        batch_size, width = loop.batch_size, self._width
         seeds = self.rng().integers(2**32, size=(count, 2), dtype=np.uint32)
         is_named = self.checkpoint or layout.processes.count > 1
         name = _name_of(seeds, states, (steps, thin, batch_size)) if is_named else ""
-        shapes = record_of.eval_shape(kernel, program, take(states, 0))
-        record_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
-        slots = max(1, min(_SLICE_SLOTS, _SLICE_BYTES // max(record_bytes, 1)))
 
-        width = self._stack_width(program, count)
-        records = jax.tree.map(lambda s: np.empty((width or count, steps // thin, *s.shape), s.dtype), shapes)
+        records = jax.tree.map(lambda s: np.empty((width or count, steps // thin, *s.shape), s.dtype), loop.record)
         if width:
             by_step = [array.swapaxes(0, 1) for array in jax.tree.leaves(records)]
-            chains = [Chain(-width, *take((seeds, states), np.arange(width) % count), by_step)]
+            chains = [Chain(-width, *take((seeds, states), np.arange(width) % count), by_step, loop.span)]
         else:
-            chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i)) for i in range(count)]
+            chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i), loop.span) for i in range(count)]
 
         with progress_bar(f"{self.label} {phase}".strip(), len(chains) * steps, self.progress) as report:
-            lowered = _lower(kernel, slots, program, chains[0], batch_size)
             if layout.processes.count > 1:
-                _require_in_step(layout.processes, name, lowered.as_text())
-            job = Job(lowered.compile(), program, steps, thin, slots, batch_size, self.checkpoint, name, report)
+                _require_in_step(layout.processes, name, loop.lowered.as_text())
+            job = Job(loop.compiled, program, steps, thin, loop.slots, batch_size, self.checkpoint, name, report)
             (is_interrupted,) = layout.processes.largest(not _run_in_threads(job, chains))
+        loop.span = min(chain.span for chain in chains)
         if width:
             states, records = take((jax.tree.map(np.array, chains[0].state), records), np.s_[:count])
         else:
@@ -119,6 +116,20 @@ class Runner:
         if is_interrupted:
             raise Interrupted(states, take(records, np.s_[:, : min(chain.done for chain in chains) // thin]))
         return states, records
+
+    def prepare(self, program: Program, kernel: Kernel, states: Any, batch_size: int | None = None) -> None:
+        """Start compiling what a later `run` on states of these shapes will need, while other work goes on."""
+        compile_ahead(self._loop(program, kernel, _as_numpy(states), batch_size).lowered, program.model.numerics)
+
+    def _loop(self, program: Program, kernel: Kernel, states: Any, batch_size: int | None) -> Loop:
+        """A recent one if it fits: training calls `run` for every few hundred steps."""
+        leaves, tree = jax.tree.flatten(states)
+        width = self._stack_width(program, len(leaves[0]))
+        signature = program, kernel, batch_size, width, tree, [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+        if (loop := next((loop for known, loop in self.loops if known == signature), None)) is None:
+            loop = Loop(program, kernel, take(states, 0), width, batch_size, vectorised=not on_cpu())
+            self.loops.append((signature, loop))
+        return loop
 
     def _stack_width(self, program: Program, count: int) -> int:
         """How many chains advance together, or 0 if each has a thread. Places beyond `count` are filled with copies.
@@ -130,14 +141,8 @@ class Runner:
         return self._width
 
 
-def _lower(kernel: Kernel, slots: int, program: Program, chain: Chain, batch_size: int | None) -> Any:
-    """On the calling thread, once: NumPyro's handlers are global, so threads must never trace."""
-    stacked, batches = chain.seed.shape[:-1], None
-    if batch_size is not None:
-        batches = np.zeros((*stacked, block_length(batch_size), batch_size), np.int32)
-    lower = partial(advance_together.lower, not on_cpu()) if stacked else advance.lower
-    arguments = on_mesh(program, (chain.state, chain.seed, batches))
-    return lower(kernel, slots, program, *arguments, np.zeros(3, np.int32))
+def _as_numpy(states: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)), states)
 
 
 def _require_in_step(processes: Processes, name: str, code: str) -> None:

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bnnppl.program import Numerics, build_program, trace_model
 from bnnppl.program.fused import FusedPath
 from tests.problems import network, observe, program_of, wave_data, weight
 
@@ -114,8 +115,10 @@ def test_double_precision_takes_the_general_path():
     assert program_of(network, *wave_data(), dtype="float64")[0].fused is None
 
 
-def test_a_kernel_that_disagrees_is_not_used(monkeypatch):
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_a_kernel_that_disagrees_is_not_used(monkeypatch, batch_size):
     honest = FusedPath.of
     monkeypatch.setattr(FusedPath, "of", lambda model: replace(honest(model), gains=(2.0,)))
+    x, y = wave_data()
     with pytest.warns(UserWarning, match="disagrees"):
-        assert program_of(network, *wave_data())[0].path() == "general"
+        assert build_program(trace_model(network, x, y, Numerics()), x, y, batch_size=batch_size)[0].path() == "general"

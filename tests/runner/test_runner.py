@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from bnnppl.runner import Runner, job
 from bnnppl.runner.batches import draw_batches
+from tests.compilations import compilations
 from tests.problems import linear, linear_data, program_of
 
 
@@ -56,6 +57,23 @@ def test_batches_are_uniform(rows):
     index = draw_batches(np.random.default_rng(0), rows, 32)
     assert 0 <= index.min() <= index.max() < rows
     assert index.mean() == pytest.approx((rows - 1) / 2, rel=0.01)
+
+
+def test_a_short_run_has_the_first_batches_of_a_long_one():
+    whole, short = (draw_batches(np.random.default_rng(0), 1000, 32, used=used) for used in (None, 70))
+    np.testing.assert_array_equal(short[:70], whole[:70])
+    assert short.shape == whole.shape
+
+
+def test_a_loop_prepared_ahead_is_compiled_once_and_serves_only_its_own_shapes(program):
+    runner = Runner(None, 0)
+    with program.model.numerics.applied(), compilations() as seen:
+        runner.prepare(program, Walk(), np.zeros((2, 3)), batch_size=3)
+        for chains in (2, 1):
+            runner.run(program, Walk(), np.zeros((chains, 3)), 4, phase="", batch_size=3)
+        assert sum("advance" in name for name in seen) == 1
+        states, _ = runner.run(program, Walk(), np.zeros((1, 3)), 4, phase="", batch_size=5)
+    assert states[0, 2] == 90
 
 
 def test_chains_run_at_the_same_time(program, monkeypatch):

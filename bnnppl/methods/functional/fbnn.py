@@ -54,6 +54,7 @@ class FBNN(Variational):
     """
 
     name = "fbnn"
+    may_fuse = False
     uses_weight_priors = False
     refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 100, "warmup": 0}
 

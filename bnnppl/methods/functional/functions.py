@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy.linalg import helmert
-from scipy.spatial.distance import cdist
+import scipy
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.gp.kernel import as_columns
@@ -64,7 +63,7 @@ def function_at(program: Program, weights: jax.Array, x: Inputs) -> jax.Array:
 
 def contrasts(logits: Any) -> Any:
     """Orthonormal differences along the last axis, which are independent GPs if the logits are."""
-    return logits @ helmert(logits.shape[-1]).T
+    return logits @ scipy.linalg.helmert(logits.shape[-1]).T
 
 
 def class_count(model: Model) -> int | None:
@@ -90,7 +89,7 @@ def filled_in(x: Inputs, y: np.ndarray, counted: np.ndarray, rows: np.ndarray) -
     for output, is_known in enumerate(counted.T):
         if not len(known := np.flatnonzero(is_known)[-len(rows) :]):
             raise DataError(f"FBNN fits its prior to the targets, but output {output} is masked in every row.")
-        nearest = known[cdist(columns, as_columns(take(x, known))).argmin(1)]
+        nearest = known[scipy.spatial.distance.cdist(columns, as_columns(take(x, known))).argmin(1)]
         y[rows, output] = y[np.where(is_known[rows], rows, nearest), output]
     return y
 

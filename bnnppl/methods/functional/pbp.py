@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize
+import scipy
 
 from bnnppl.methods.functional.functions import observed
 from bnnppl.methods.functional.relu_network import ReluNetwork, find_network, first_inputs
@@ -46,6 +46,7 @@ class PBP(Method):
     """
 
     name = "pbp"
+    may_fuse = False
     refit_defaults: ClassVar[Mapping[str, Any]] = {"passes": 4}
 
     passes: int | None = None
@@ -211,8 +212,10 @@ def _revised(
         value, gradient = jax.device_get(_cost_of_settings(network, program, at(settings), *arguments))
         return float(value), gradient[free].astype(float)
 
-    bounds = optimize.Bounds((point - longest_move)[free], (point + longest_move)[free])
-    found = optimize.minimize(loss, point[free], jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 10})
+    bounds = scipy.optimize.Bounds((point - longest_move)[free], (point + longest_move)[free])
+    found = scipy.optimize.minimize(
+        loss, point[free], jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 10}
+    )
     point = at(found.x) if np.isfinite(found.fun) else point
     new = jax.device_get(_prior(network, program, point))
     means, variances = [], []

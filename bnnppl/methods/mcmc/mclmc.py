@@ -108,8 +108,8 @@ class MCLMC(Sampler):
         return replace(found, checks=checks, faults=faults, hints=tuple(hints))
 
     def _start(self, program: Program, runner: Runner) -> State:
-        weights = optimised_starts(program, runner, self.chains)
-        zeros, root = np.zeros(self.chains, weights.dtype), program.size**0.5
+        dtype = runner.start.centre.dtype
+        zeros, root = np.zeros(self.chains, dtype), program.size**0.5
         plan = Plan(
             scales=np.tile(runner.start.spread, (self.chains, 1)),
             radius=zeros + root,
@@ -119,11 +119,15 @@ class MCLMC(Sampler):
             wanted_acceptance=zeros,
             is_tuning=np.ones(self.chains, bool),
         )
-        velocity = runner.rng().standard_normal((self.chains, dimension(program.size)), weights.dtype)
-        particle, nothing = Particle(weights, velocity, zeros, np.zeros_like(weights)), Tally(*[zeros] * 5)
+        origin, still = (np.zeros((self.chains, size), dtype) for size in (program.size, dimension(program.size)))
+        particle, nothing = Particle(origin, still, zeros, origin), Tally(*[zeros] * 5)
         state = State(
-            particle, plan, Search(zeros, zeros, zeros), adaptation.no_moments(weights), zeros, nothing, nothing
+            particle, plan, Search(zeros, zeros, zeros), adaptation.no_moments(origin), zeros, nothing, nothing
         )
+        runner.prepare(program, _KERNEL, state)
+        weights = optimised_starts(program, runner, self.chains)
+        velocity = runner.rng().standard_normal(still.shape, dtype)
+        state = state._replace(particle=particle._replace(weights=weights, velocity=velocity))
         # Steps of size zero find the potential and the gradient, with no more code to compile.
         state, _ = runner.run(program, _KERNEL, state, 1, phase="start")
         require_finite_start(not state.last.diverged.any())

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bnnppl.kernels import normal
 from bnnppl.methods.sgmcmc.integrator import Dynamics, Particle, integrate
 from bnnppl.methods.sgmcmc.schedules import Schedule
 from bnnppl.methods.sgmcmc.temperatures import read_temperatures
@@ -66,13 +67,13 @@ class Langevin:
 
     def record(self, program: Program, state: State) -> dict[str, Any]:
         # The runner's next batch would not do: within an epoch it depends on those that moved the weights here.
-        batch, key = None, jax.random.fold_in(jax.random.key(state.seed), state.iteration)
-        if self.batch_size is not None:
-            batch = program.batch(jax.random.bits(key, (self.batch_size,), "uint32") % program.rows.astype("uint32"))
+        batch, key = None, jax.random.key(state.seed)
+        if self.batch_size is not None:  # from normal numbers, so that no second generator is compiled
+            shares = (1 + jax.lax.erf(normal(key, (self.batch_size,), state.iteration) / 2**0.5)) / 2
+            batch = program.batch((shares * program.rows).astype(jnp.int32) % program.rows)
+        batch = program.augmented(batch, jax.random.fold_in(key, state.iteration))
         friction = self._friction(state.tuning, state.iteration)
-        readings = read_temperatures(
-            program, state.particle, state.tuning.centre, friction, program.augmented(batch, key)
-        )
+        readings = read_temperatures(program, state.particle, state.tuning.centre, friction, batch)
         return {"weights": state.particle.weights, "step_size": self.last_step_size(state), **readings}
 
     def last_step_size(self, state: State) -> jax.Array:

@@ -95,6 +95,7 @@ class StochasticGradient(Sampler):
             geometry = runner.earlier.state.states.tuning.geometry
             states = states._replace(tuning=states.tuning._replace(geometry=geometry))
         if steps:
+            runner.prepare(program, kernel, states, kernel.batch_size)
             states, _ = runner.run(program, tuner, states, steps, phase="warm-up", batch_size=kernel.batch_size)
             require_finite_start(states.tuning.undone.max() < steps)
         return Chains(kernel, states, thin, kernel.batch_size)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -35,6 +36,7 @@ class MCDropout(Training):
     """
 
     name = "mc-dropout"
+    may_fuse = False
 
     rate: float = 0.05
     inputs: bool | None = None
@@ -78,7 +80,7 @@ class _Dropout:
             inputs = call.inputs
             if (number := self.number(call.layer)) is not None:
                 shape = (len(inputs), *(1,) * (inputs.ndim - 2), inputs.shape[-1])
-                is_kept = tick.normal(shape, number) > jax.scipy.special.ndtri(self.rate)
+                is_kept = tick.normal(shape, number) > NormalDist().inv_cdf(self.rate)
                 inputs = inputs * is_kept / (1 - self.rate)
             return call.product(inputs, call.weight) + call.bias
 

@@ -24,6 +24,7 @@ class VOGN(NaturalGradient):
     """
 
     name = "vogn"
+    may_fuse = False
     mesh_axes = ("rows", "samples")
 
     def curvature(self, program: Program) -> Curvature:
