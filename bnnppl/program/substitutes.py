@@ -11,7 +11,14 @@ from bnnppl.kernels import on_cpu
 from bnnppl.program.convolution import convolve
 from bnnppl.program.pooling import max_pool, sum_pool
 
-_SUBSTITUTES: dict[str, Callable[..., jax.Array]] = {
+
+def _split(vector: jax.Array, sizes: tuple[int, ...], axis: int) -> Any:
+    """The gradient joins the parts. XLA would do that inside every loop that reads it, none of them vectorised."""
+    return jax.lax.split(jax.lax.optimization_barrier(vector), sizes, axis)
+
+
+_SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    "split": _split,
     "conv_general_dilated": convolve,
     "reduce_window_max": max_pool,
     "reduce_window_sum": sum_pool,
@@ -31,7 +38,7 @@ def fastest(op: JaxprEqn) -> JaxprEqn:
 
 
 @lru_cache(maxsize=256)
-def _compiled(name: str, params: tuple[tuple[str, Any], ...]) -> Callable[..., jax.Array]:
+def _compiled(name: str, params: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
     """`jit` only makes the substitute a single operation, inside the caller's compiled code."""
     return jax.jit(partial(_SUBSTITUTES[name], **dict(params)))
 
@@ -39,7 +46,7 @@ def _compiled(name: str, params: tuple[tuple[str, Any], ...]) -> Callable[..., j
 def _is_slow(op: JaxprEqn) -> bool:
     if op.primitive.name in _CONTAINERS:
         return any(_is_slow(inner) for body in jaxprs_in_params(op.params) for inner in body.eqns)
-    return op.primitive.name in _SUBSTITUTES
+    return op.primitive.name in _SUBSTITUTES and (op.primitive.name != "split" or op.invars[0].aval.ndim == 1)
 
 
 def _inside(param: Any) -> Any:
