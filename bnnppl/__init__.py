@@ -1,5 +1,6 @@
 """Bayesian neural networks as probabilistic programs: sample them, approximate them, and see the gap."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -35,16 +36,27 @@ _HOMES = {
 }
 
 
+def _imported(name: str) -> Any:
+    """Importing leaves little garbage, and looking for it would take a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"bnnppl.{name}")
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES:
-        return import_module(f"bnnppl.{name}")
+        return _imported(name)
     if name in _HOMES:
-        return getattr(import_module(f"bnnppl.{_HOMES[name]}"), name)
-    if name[0].isupper() and hasattr(methods := import_module("bnnppl.methods"), name):
+        return getattr(_imported(_HOMES[name]), name)
+    if name[0].isupper() and hasattr(methods := _imported("methods"), name):
         return getattr(methods, name)
     raise AttributeError(f"module 'bnnppl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    methods = [name for name in dir(import_module("bnnppl.methods")) if name[0].isupper()]
+    methods = [name for name in dir(_imported("methods")) if name[0].isupper()]
     return sorted([*__all__, *_SUBPACKAGES, *_HOMES, *methods])

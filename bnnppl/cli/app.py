@@ -1,6 +1,8 @@
 """Parses the command line, runs a command and turns its errors into one line and an exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -15,6 +17,7 @@ from bnnppl.errors import DataError, InferenceError, ModelError
 from bnnppl.report.advice import for_command_line
 
 COMMANDS = {"fit": fit, "predict": predict, "diagnose": diagnose, "compare": compare}
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not lose a fit
     arguments, out = _parser().parse_args(argv), sys.stdout
+    # The libraries' objects are many and live to the end. Searching them for garbage would take about a second.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         # Whatever a user's model prints must not end up among the results.
         with warnings.catch_warnings(), redirect_stdout(sys.stderr):

@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import linalg, optimize
+import scipy
+from scipy import linalg
 
 from bnnppl.errors import InferenceError
 from bnnppl.gp.kernel import DOUBLE, Kernel, compiled_gram
@@ -71,7 +72,7 @@ def maximise_evidence(kernel: Kernel, noise: float | None, x: np.ndarray, y: np.
         options = {"maxfun": _MOST_EVALUATIONS, "ftol": 1e-5}
         bounded = np.repeat(bounds, sizes, axis=0)
         ends = [
-            optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounded, options=options)
+            scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounded, options=options)
             for start in (np.zeros(sum(sizes)), *promising)
         ]
     best = min(ends, key=lambda end: end.fun)
