@@ -1,6 +1,7 @@
 """A Pyro program under bnnppl, beside Pyro's own inference and its NumPyro twin: concrete, 50 tanh units, one chain.
 
 NUTS is timed from the data to test predictions, compilation and warm-up included. Importing torch and Pyro is not.
+Pyro runs without its JIT, which needs the `torch.jit.trace` that torch 2.16 removed.
 """
 
 import time
@@ -51,7 +52,7 @@ def pyros_nuts(data: tables.Split, seed: int, warmup: int, draws: int, depth: in
     model, mean = pyro_mlp()
     pyro.set_rng_seed(seed)
     began = time.perf_counter()
-    kernel = pyro.infer.NUTS(model, jit_compile=True, ignore_jit_warnings=True, max_tree_depth=depth)
+    kernel = pyro.infer.NUTS(model, max_tree_depth=depth)
     mcmc = pyro.infer.MCMC(kernel, draws, warmup, disable_progbar=True)
     mcmc.run(torch.tensor(data.x), torch.tensor(data.y))
     samples = mcmc.get_samples()
@@ -72,17 +73,15 @@ def our_step(data: tables.Split, steps: int, local: bool) -> float:
     return (seconds(2 * steps) - seconds(steps)) / steps
 
 
-def pyros_step(data: tables.Split, loss: str, steps: int) -> float:
+def pyros_step(data: tables.Split, steps: int) -> float:
     import pyro
     import torch
 
     model, arguments = pyro_mlp()[0], (torch.tensor(data.x), torch.tensor(data.y))
     guide = pyro.infer.autoguide.AutoNormal(model)
     guide(*arguments)
-    svi = pyro.infer.SVI(
-        model, guide, pyro.optim.Adam({"lr": 0.01}), getattr(pyro.infer, loss)(ignore_jit_warnings=True)
-    )
-    for count in (20, steps):  # the first round compiles
+    svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.01}), pyro.infer.Trace_ELBO())
+    for count in (20, steps):  # the first round warms up
         began = time.perf_counter()
         for _ in range(count):
             svi.step(*arguments)
@@ -98,24 +97,21 @@ def main() -> None:
     settings = data, options.seed, options.warmup, options.draws, options.depth
 
     runs = {f"bnnppl on {name}": in_new_process(our_nuts, name, *settings) for name in ("Pyro", "NumPyro")}
-    runs["Pyro, jit_compile=True"] = theirs = in_new_process(pyros_nuts, *settings)
+    runs["Pyro"] = theirs = in_new_process(pyros_nuts, *settings)
     ess = {name: np.median(prediction_ess(run.draws)) for name, run in runs.items()}
-    their_rate = ess["Pyro, jit_compile=True"] / theirs.seconds
+    their_rate = ess["Pyro"] / theirs.seconds
     print("| NUTS | Seconds | ESS | ESS/s | Over Pyro's | Means | Sds |\n|---|--:|--:|--:|--:|--:|--:|")
     for name, run in runs.items():
         rate, (means, sds) = ess[name] / run.seconds, disagreement(run.draws, theirs.draws)
         figures = f"{run.seconds:.1f} | {ess[name]:.0f} | {rate:.2f} | {rate / their_rate:.1f}"
         print(f"| {name} | {figures} | {means:.1f} | {sds:.1f} |", flush=True)
 
-    steps = {
-        loss: in_new_process(pyros_step, data, loss, options.steps // 10) for loss in ("Trace_ELBO", "JitTrace_ELBO")
-    }
-    best = min(steps.values())
+    steps = {"Pyro": in_new_process(pyros_step, data, options.steps // 10)}
     for name, local in {"sampled weights, as in Pyro": False, "local reparameterisation (default)": True}.items():
         steps[f"bnnppl on Pyro, {name}"] = in_new_process(our_step, data, options.steps, local)
-    print("\n| Mean-field, full batch | µs a step | Rate over Pyro's best |\n|---|--:|--:|")
+    print("\n| Mean-field, full batch | µs a step | Rate over Pyro's |\n|---|--:|--:|")
     for name, seconds in steps.items():
-        print(f"| {name} | {1e6 * seconds:.0f} | {best / seconds:.1f} |")
+        print(f"| {name} | {1e6 * seconds:.0f} | {steps['Pyro'] / seconds:.1f} |")
 
 
 if __name__ == "__main__":
