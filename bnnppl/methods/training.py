@@ -129,7 +129,10 @@ def train(
     rate = np.asarray(1.0 if callable(step_size) else step_size, float)
     update = objective if isinstance(objective, Update) else _Optimised(objective)
     memory = jax.device_get(_fresh_memory(update, starts[0]))
-    members = [_Member(start, memory, int(program.rows), warmup, steps, not callable(step_size)) for start in starts]
+    # Where steps are dear, a gain must be worth those of all the members.
+    rows, may_cut = int(program.rows), not callable(step_size)
+    tolerance = _TOLERANCE * max(rows, 100) * (len(starts) if program.model.has_convolutions else 1)
+    members = [_Member(start, memory, rows, tolerance, warmup, steps, may_cut) for start in starts]
     limit, done = steps or warmup + MAX_STEPS, 0
     least_rounds = 20 if runner.earlier is None else 5  # a warm refit is short, and each round has its overhead
     rounds = replace(runner, seed=int(runner.rng().integers(2**63)), progress=False)
@@ -207,6 +210,7 @@ class _Member:
     parameters: Any
     memory: Any
     rows: int
+    tolerance: float  # the least gain that counts, in nats
     warmup: int
     steps: int | None
     may_cut: bool
@@ -217,10 +221,6 @@ class _Member:
     mean: Any = None  # of the parameters over the last `averaged` rounds
     averaged: int = 0
     levelled_off: bool = False
-
-    @property
-    def tolerance(self) -> float:
-        return _TOLERANCE * max(self.rows, 100)
 
     @property
     def has_stopped(self) -> bool:
