@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer import init_to_value
+from numpyro.infer.autoguide import AutoGuide
 from numpyro.primitives import Messenger
 
 from bnnppl.errors import ModelError
@@ -81,14 +83,24 @@ def _is_written_in_pyro(kind: Any) -> bool:
 
 
 def _ready(guide: Callable[..., Any], x: Inputs, y: np.ndarray, seed: int) -> Callable[..., Any]:
-    """The guide as a NumPyro program. An autoguide examines its model on its first call, which needs real arrays."""
+    """The guide as a NumPyro program that can be traced.
+
+    An autoguide examines its model on its first call, and keeps what it finds. On real arrays, that compiles hundreds
+    of operations one by one, so each trace gets a copy of its own. Any other callable may hide an autoguide.
+    """
     if _is_pyro(guide, x, y):
         from bnnppl.program.pyro.guides import lowered_guide
 
         return lowered_guide(guide, x, y, seed)
-    with handlers.block(), handlers.seed(rng_seed=seed):
-        guide(*jax.device_put((x, y)))
-    return guide
+
+    def called_once(guide: Callable[..., Any], x: Inputs, y: Any) -> Callable[..., Any]:
+        with handlers.block(), handlers.seed(rng_seed=seed):
+            guide(x, y)
+        return guide
+
+    if not isinstance(guide, AutoGuide):
+        return called_once(guide, *jax.device_put((x, y)))
+    return lambda x, y: called_once(deepcopy(guide, {id(guide.model): guide.model}), x, y)(x, y)
 
 
 def _draw(guide: Callable[..., Any], model: Model, inputs: dict[str, Any]) -> dict[str, jax.Array]:
