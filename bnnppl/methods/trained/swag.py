@@ -122,27 +122,29 @@ class _State(NamedTuple):
     mode: Any
     step_sizes: Any
     squares: Any  # the sum of squared gradients
-    rise: Any  # of the loss over the mode's, on this step's batch
+    loss: Any  # on the last step's batch
+    rows: Any  # of that batch
+    key: Any  # and of its augmentation
 
 
 @dataclass(frozen=True)
 class _Descent:
-    batch_size: int
-
     def step(self, program: Program, state: _State, tick: Tick) -> _State:
         # With replacement: the errors of an epoch's batches cancel, and it is they that spread the iterates.
-        batch = program.batch(jax.random.randint(tick.key, (self.batch_size,), 0, program.rows))
-        batch = program.augmented(batch, tick.key)
-
-        def loss(vector: jax.Array) -> jax.Array:
-            return -program.with_params(vector[program.size :]).log_density(vector[: program.size], batch)
-
-        value, gradient = jax.value_and_grad(loss)(state.vector)
-        vector = keep_if_finite(value + gradient @ gradient, state.vector - state.step_sizes * gradient, state.vector)
-        return state._replace(vector=vector, squares=state.squares + gradient**2, rise=value - loss(state.mode))
+        rows = jax.random.randint(tick.key, state.rows.shape, 0, program.rows).astype(state.rows.dtype)
+        state = state._replace(rows=rows, key=jax.random.key_data(tick.key))
+        loss, gradient = jax.value_and_grad(_loss)(state.vector, program, state)
+        vector = keep_if_finite(loss + gradient @ gradient, state.vector - state.step_sizes * gradient, state.vector)
+        return state._replace(vector=vector, squares=state.squares + gradient**2, loss=loss)
 
     def record(self, program: Program, state: _State) -> tuple[jax.Array, jax.Array]:
-        return state.vector, state.rise
+        """The iterate, and the rise of the loss over the mode's on the same batch."""
+        return state.vector, state.loss - _loss(state.mode, program, state)
+
+
+def _loss(vector: jax.Array, program: Program, state: _State) -> jax.Array:
+    batch = program.augmented(program.batch(state.rows), jax.random.wrap_key_data(state.key, impl="threefry2x32"))
+    return -program.with_params(vector[program.size :]).log_density(vector[: program.size], batch)
 
 
 class _Walk:
@@ -177,6 +179,7 @@ class _Walk:
         return ()
 
     def _advance(self, step_size: float, steps: int, thin: int | None) -> tuple[_State, Any]:
-        modes = self.modes
-        states = _State(modes, modes, step_size * self.preconditioner, np.zeros_like(modes), np.zeros(len(modes)))
-        return self.runner.run(self.program, _Descent(self.batch_size), states, steps, phase="SGD", thin=thin)
+        modes, members = self.modes, len(self.modes)
+        last = np.zeros(members), np.zeros((members, self.batch_size), np.int32), np.zeros((members, 2), np.uint32)
+        states = _State(modes, modes, step_size * self.preconditioner, np.zeros_like(modes), *last)
+        return self.runner.run(self.program, _Descent(), states, steps, phase="SGD", thin=thin)
