@@ -74,7 +74,7 @@ def test_mean_field_updates_in_closed_form_and_compiles_once(caplog):
     assert not sampled_sites(build_program(second.traced, *SECOND)[0].model)
     with jax.log_compiles():
         third = fit(linear, *FIRST, "mean-field", prior=second)
-    assert "Compiling jit(advance)" not in caplog.text
+    assert "Compiling jit(_advance)" not in caplog.text
     assert "collapsed" not in str(fit(linear, 0 * X[:50], Y[:50], "mean-field", prior=third).diagnose())
 
 

@@ -115,10 +115,10 @@ def test_equal_hooks_share_compiled_code_and_checkpoints(tmp_path, caplog):
     first = run(augment=jitter(0.1), checkpoint=tmp_path / "run")
     with jax.log_compiles():
         again = run(augment=jitter(0.1))
-    assert "Finished XLA compilation of jit(advance)" not in caplog.text
+    assert "Finished XLA compilation of jit(_advance)" not in caplog.text
     with jax.log_compiles():
         other = run(augment=jitter(0.2))
-    assert "Finished XLA compilation of jit(advance)" in caplog.text
+    assert "Finished XLA compilation of jit(_advance)" in caplog.text
     resumed = run(augment=jitter(0.1), checkpoint=tmp_path / "run")
     assert first.samples["w"].tolist() == again.samples["w"].tolist() == resumed.samples["w"].tolist()
     assert first.samples["w"].tolist() != other.samples["w"].tolist()
