@@ -1,4 +1,4 @@
-"""`bnnppl fit` and `bnnppl predict` with their defaults, from a cold start, on generated CSV files of growing length."""
+"""`bnnppl fit` and `bnnppl predict` with defaults, from a cold start, on generated CSV files of several lengths."""
 
 import argparse
 import os

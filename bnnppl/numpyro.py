@@ -8,6 +8,7 @@ the data as given and its `param` sites keep their initial values.
 """
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
@@ -175,7 +176,8 @@ def _with_data_apart(
 ) -> tuple[Callable[..., Any], Any, Any]:
     """The model with any further arguments bound, and its first two, however they were passed."""
     data, keywords = list(arguments[:2]), dict(keywords)
-    data += [keywords.pop(name, None) for name in list(inspect.signature(model).parameters)[len(data) : 2]]
+    names = list(inspect.signature(model, annotation_format=Format.FORWARDREF).parameters)
+    data += [keywords.pop(name, None) for name in names[len(data) : 2]]
     if len(data) < 2 or any(part is None for part in data):
         raise ModelError("Batches are cut from the model's first two arguments, so call `mcmc.run(key, x, y)`.")
     if not arguments[2:] and not keywords:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from functools import cached_property
 from pathlib import Path
 
@@ -87,7 +88,9 @@ def signature(thing):
         return ""
     parameters = [
         each.replace(annotation=each.empty, default=shown_default(each.default))
-        for each in inspect.signature(getattr(thing, "__func__", thing)).parameters.values()
+        for each in inspect.signature(
+            getattr(thing, "__func__", thing), annotation_format=Format.STRING
+        ).parameters.values()
         if each.name not in ("self", "cls")
     ]
     return str(inspect.Signature(parameters))

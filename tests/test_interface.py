@@ -1,6 +1,7 @@
 """The names that users' programs are written against. `import bnnppl as bp` is enough for each."""
 
 import inspect
+from annotationlib import Format
 from dataclasses import FrozenInstanceError, fields
 from operator import attrgetter
 
@@ -59,7 +60,8 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_call_keeps_its_arguments(name):
-    assert set(ARGUMENTS[name].split()) <= inspect.signature(attrgetter(name)(bp)).parameters.keys()
+    signature = inspect.signature(attrgetter(name)(bp), annotation_format=Format.STRING)
+    assert set(ARGUMENTS[name].split()) <= signature.parameters.keys()
 
 
 @pytest.mark.parametrize("name", CLASSES)

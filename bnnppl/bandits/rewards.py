@@ -53,7 +53,7 @@ class Played:
     standardize: bool
     takes_images: bool
 
-    def for_data(self, x: np.ndarray, y: np.ndarray) -> "Played":
+    def for_data(self, x: np.ndarray, y: np.ndarray) -> Played:
         model = self.model.for_data(x, y) if hasattr(self.model, "for_data") else self.model
         whole = np.where(np.isnan(y), np.nanmax(y), y)  # a Pyro program is recorded on these
         return replace(self, model=in_numpyro(model, x.astype(np.float32), whole.astype(np.float32)))
@@ -98,7 +98,7 @@ class RewardModel:
     support: Any  # of the rewards, if it is fixed
 
     @classmethod
-    def of(cls, model: Callable[..., Any], arms: int, context: np.ndarray, noise: float | None = None) -> "RewardModel":
+    def of(cls, model: Callable[..., Any], arms: int, context: np.ndarray, noise: float | None = None) -> RewardModel:
         """Find out how `model` is laid out, by running it on some copies of `context`."""
         settings = getattr(model, "standardize", False), getattr(model, "takes_images", False)
         if isinstance(model, Network) and model.outputs in (None, arms) and model.likelihood != "categorical":

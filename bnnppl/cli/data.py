@@ -39,14 +39,14 @@ def add_reading_arguments(add: Callable[..., object]) -> None:
     add("--encoding", metavar="NAME", help="the text encoding (default: utf-8)")
 
 
-def read_options(arguments: Namespace) -> "ReadOptions":
+def read_options(arguments: Namespace) -> ReadOptions:
     from bnnppl.tables import ReadOptions
 
     given = {field.name: getattr(arguments, field.name, None) for field in fields(ReadOptions)}
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 
 
-def load(arguments: Namespace) -> "Dataset":
+def load(arguments: Namespace) -> Dataset:
     """Read and encode the table, and say on standard error what was read."""
     from bnnppl.tables import ReadOptions, prepare, read_table
     from bnnppl.tables.text import listed, name_key
@@ -68,7 +68,7 @@ def load(arguments: Namespace) -> "Dataset":
     return dataset
 
 
-def record(dataset: "Dataset") -> dict[str, Any]:
+def record(dataset: Dataset) -> dict[str, Any]:
     """What was read, for --json."""
     return {
         "rows": len(dataset.y),
@@ -81,7 +81,7 @@ def record(dataset: "Dataset") -> dict[str, Any]:
     }
 
 
-def _diabetes() -> "Table":
+def _diabetes() -> Table:
     from sklearn.datasets import load_diabetes
 
     from bnnppl.tables import Table

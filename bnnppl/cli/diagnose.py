@@ -32,12 +32,12 @@ def run(arguments: Namespace, out: TextIO) -> int:
     return 0 if diagnosis.ok else 1
 
 
-def show(diagnosis: "Diagnosis", out: TextIO) -> None:
+def show(diagnosis: Diagnosis, out: TextIO) -> None:
     for line in repr(replace(diagnosis, problems=_problems(diagnosis))).splitlines():
         print(printable(line), file=out)
 
 
-def record(diagnosis: "Diagnosis") -> dict[str, Any]:
+def record(diagnosis: Diagnosis) -> dict[str, Any]:
     return {
         "status": diagnosis.status,
         "ok": diagnosis.ok,
@@ -48,7 +48,7 @@ def record(diagnosis: "Diagnosis") -> dict[str, Any]:
     }
 
 
-def _problems(diagnosis: "Diagnosis") -> list[str]:
+def _problems(diagnosis: Diagnosis) -> list[str]:
     """With a remedy that has an option, in the place of those that need Python."""
     problems = list(filter(None, map(for_command_line, diagnosis.problems)))
     if diagnosis.ok:

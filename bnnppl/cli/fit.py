@@ -69,7 +69,7 @@ def run(arguments: Namespace, out: TextIO) -> int:
     return 130 if posterior.interrupted else 0
 
 
-def _check_task(model: Callable[..., Any], dataset: "Dataset") -> None:
+def _check_task(model: Callable[..., Any], dataset: Dataset) -> None:
     """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
     from bnnppl.program import Numerics, trace_model
     from bnnppl.program.observation import is_classifier

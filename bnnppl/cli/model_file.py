@@ -23,7 +23,7 @@ class ModelFile(NamedTuple):
     name: str
 
     @classmethod
-    def parse(cls, text: str) -> "ModelFile":
+    def parse(cls, text: str) -> ModelFile:
         if not (match := re.fullmatch(r"(.+\.py)(?::(\w+))?", text, re.IGNORECASE)):
             raise ArgumentTypeError(f"expected FILE.py or FILE.py:NAME, not {text!r}")
         return cls(Path(match[1]), match[2] or "model")

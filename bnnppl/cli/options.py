@@ -18,7 +18,7 @@ def add_budget(add: Callable[..., object], meaning: str) -> None:
     add("--budget", metavar="SECONDS", type=number_from(0, float), help=meaning)
 
 
-def method(name: str, resolve: Callable[[str], "Method"]) -> "Method":
+def method(name: str, resolve: Callable[[str], Method]) -> Method:
     try:
         return resolve(name)
     except ValueError as error:

@@ -73,7 +73,7 @@ def run(arguments: Namespace, out: TextIO) -> int:
     return 0
 
 
-def _predictions(posterior: "bp.Posterior", schema: "Schema", table: "Table", level: float) -> "pd.DataFrame":
+def _predictions(posterior: bp.Posterior, schema: Schema, table: Table, level: float) -> pd.DataFrame:
     import numpy as np
     import pandas as pd
 
@@ -94,13 +94,13 @@ def _predictions(posterior: "bp.Posterior", schema: "Schema", table: "Table", le
     return frame
 
 
-def _numbers(prediction: "bp.Prediction", level: float) -> dict[str, Any]:
+def _numbers(prediction: bp.Prediction, level: float) -> dict[str, Any]:
     low, high = prediction.interval(level)
     spreads = {"epistemic_std": prediction.epistemic_std, "aleatoric_std": prediction.aleatoric_std}
     return {"mean": prediction.mean, "std": prediction.std, "low": low, "high": high, **spreads}
 
 
-def _classes(prediction: "bp.Prediction", schema: "Schema") -> dict[str, Any]:
+def _classes(prediction: bp.Prediction, schema: Schema) -> dict[str, Any]:
     import numpy as np
 
     probs = np.moveaxis(prediction.probs, -1, 0)

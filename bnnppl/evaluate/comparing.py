@@ -201,7 +201,7 @@ def _other_target(posterior: Posterior, reference: Posterior) -> str | None:
         return posterior.other_target or f"without the reference's {reference.other_target}"
     ours, theirs = (jax.tree.leaves(dict(side.params)) for side in (posterior, reference))
     # A constrained value that was handed on has been through its transform and back, so it may differ by rounding.
-    if posterior.params.keys() != reference.params.keys() or not all(map(np.allclose, ours, theirs)):
+    if posterior.params.keys() != reference.params.keys() or not all(map(np.allclose, ours, theirs, strict=True)):
         return "other values of the param sites"
     return None
 

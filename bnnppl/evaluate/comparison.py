@@ -96,7 +96,7 @@ class Comparison:
         colours = page.colours_of(self)
         page.write(self, path, [*own_sections(self, colours), *extra_sections(extra, colours)])
 
-    def for_command_line(self) -> "Comparison":
+    def for_command_line(self) -> Comparison:
         """The same results, without the advice that only Python could follow."""
 
         def reworded(messages: Any) -> list[str]:

@@ -16,7 +16,7 @@ class Rows(NamedTuple):
     x: Inputs
     y: np.ndarray
 
-    def take(self, index: Any) -> "Rows":
+    def take(self, index: Any) -> Rows:
         return Rows(rows.take(self.x, index), self.y[index])
 
 

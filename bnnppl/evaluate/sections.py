@@ -43,7 +43,7 @@ _OUTCOMES: dict[type, tuple[str, str, Callable[..., Any]]] = {
 }
 
 
-def own_sections(comparison: "Comparison", colours: Colours) -> list[Section]:
+def own_sections(comparison: Comparison, colours: Colours) -> list[Section]:
     """From what the comparison already holds."""
     fits = {result.name: result.measured for result in (comparison.reference, *comparison.results.values())}
     seed, reference = comparison.setting.seed, comparison.reference.measured.held_out

@@ -34,7 +34,7 @@ class Verdict:
         return "\n".join([self.headline, *self.details, *self.prior_flags, *about_methods])
 
 
-def judge(comparison: "Comparison") -> Verdict:
+def judge(comparison: Comparison) -> Verdict:
     ranks = comparison.ranks()
     order = [*ranks, *(name for name in comparison.names if name not in ranks)]
     methods = {name: sentences for name in order if (sentences := list(_about(name, comparison)))}
@@ -59,7 +59,7 @@ def _unconverged(reference: Result, budget: float | None) -> tuple[str, list[str
     return headline, [*details, "The test scores stand, but the distances are from a posterior that may be wrong."]
 
 
-def _headline(leaders: list[str], comparison: "Comparison") -> str:
+def _headline(leaders: list[str], comparison: Comparison) -> str:
     reference = _called(comparison.reference)
     if not leaders:
         return f"The {reference} has converged, but there is no method to rank."
@@ -71,7 +71,7 @@ def _headline(leaders: list[str], comparison: "Comparison") -> str:
     return f"{_listed(leaders)} tie for nearest the {reference}, within Monte Carlo error."
 
 
-def _about(name: str, comparison: "Comparison") -> Iterator[str]:
+def _about(name: str, comparison: Comparison) -> Iterator[str]:
     if name in comparison.errors:
         yield f"Failed with {comparison.errors[name]}"
         return

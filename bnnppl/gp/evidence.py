@@ -53,7 +53,7 @@ def maximise_evidence(kernel: Kernel, noise: float | None, x: np.ndarray, y: np.
         covariance = np.asarray(compiled_gram(candidate, padded, padded))[:rows, :rows] + noise**2 * np.eye(rows)
         try:
             evidence, factor, solved = log_evidence(covariance, y)
-        except (linalg.LinAlgError, ValueError):
+        except linalg.LinAlgError, ValueError:
             return 1e10, np.zeros_like(logs)
         if not with_gradient:
             return -evidence / y.size, logs

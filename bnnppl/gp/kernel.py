@@ -74,10 +74,10 @@ class Kernel(ABC):
         with DOUBLE.applied():
             return np.asarray(compiled_gram(jax.tree.map(_or_one, self, is_leaf=_is_left_out), a, b))
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: "Kernel | float") -> "Kernel":
+    def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
             return Product(self, other)
         if not (isinstance(other, Real) and 0 < float(other) < math.inf):

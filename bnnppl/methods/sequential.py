@@ -122,7 +122,7 @@ def _as_fitted(earlier: Posterior, traced: Traced, x: Inputs, y: np.ndarray) -> 
     if isinstance(fit, GaussianDraws):
         return GaussianPrior.of(model, fit.loc, fit.scale, [])
     if isinstance(fit, MatrixNormalDraws):
-        blocks = list(map(Correlated.of, fit.indices, fit.input_roots, fit.output_roots))
+        blocks = list(map(Correlated.of, fit.indices, fit.input_roots, fit.output_roots, strict=True))
         return GaussianPrior.of(model, fit.loc, fit.scale, blocks)
     if isinstance(fit, LinearisedDraws):
         scale, blocks = np.zeros(model.size), []

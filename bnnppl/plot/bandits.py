@@ -22,7 +22,7 @@ _COLUMNS = 3
 
 
 @mpl.rc_context(STYLE)
-def regret(runs: "Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]]", *, axes: Any = None) -> Axes | Figure:
+def regret(runs: Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]], *, axes: Any = None) -> Axes | Figure:
     """Cumulative regret against the step, from `bnnppl.bandits`.
 
     Runs with the same name count as repeats, and show as their mean and its standard error. A dict gives them other

@@ -27,7 +27,7 @@ _styled = mpl.rc_context(STYLE)
 
 
 @_styled
-def prior_check(result: "evaluate.PriorCheck", *, axes: Sequence[Axes] | None = None) -> Figure:
+def prior_check(result: evaluate.PriorCheck, *, axes: Sequence[Axes] | None = None) -> Figure:
     """`prior_draws` along each feature and, for a classifier, `class_shares`."""
     figure, panels = _grid(axes, 1, len(result.curves) + (result.class_shares is not None))
     for number in range(len(result.curves)):
@@ -38,7 +38,7 @@ def prior_check(result: "evaluate.PriorCheck", *, axes: Sequence[Axes] | None = 
 
 
 @_styled
-def prior_draws(result: "evaluate.PriorCheck", feature: int = 0, *, axes: Axes | None = None) -> Axes:
+def prior_draws(result: evaluate.PriorCheck, feature: int = 0, *, axes: Axes | None = None) -> Axes:
     """Some function draws and their 90% band, with the targets as dots. `feature` counts through `result.curves`."""
     axes, curves = _one(axes), result.curves[feature]
     band = pd.DataFrame(curves.draws).quantile([0.05, 0.95], interpolation="nearest").to_numpy()  # it skips NaN
@@ -51,7 +51,7 @@ def prior_draws(result: "evaluate.PriorCheck", feature: int = 0, *, axes: Axes |
 
 
 @_styled
-def class_shares(result: "evaluate.PriorCheck", *, axes: Axes | None = None) -> Axes:
+def class_shares(result: evaluate.PriorCheck, *, axes: Axes | None = None) -> Axes:
     """A bar for each of some draws, cut by its mean class probabilities, and a last one for the data."""
     if result.class_shares is None:
         raise DataError("The model is not a classifier, so its draws have no class shares.")
@@ -79,7 +79,7 @@ def class_shares(result: "evaluate.PriorCheck", *, axes: Axes | None = None) -> 
 
 @_styled
 def prior_correlations(
-    result: "evaluate.PriorCorrelations", between: str | None = None, *, axes: Sequence[Axes] | None = None
+    result: evaluate.PriorCorrelations, between: str | None = None, *, axes: Sequence[Axes] | None = None
 ) -> Figure:
     """`correlation_map` with a row of panels for each model, and a column for each scale."""
     models, scales = (len(result.table.index.unique(level)) for level in ("model", "scale"))
@@ -93,7 +93,7 @@ def prior_correlations(
 
 @_styled
 def correlation_map(
-    result: "evaluate.PriorCorrelations",
+    result: evaluate.PriorCorrelations,
     model: str,
     scale: float,
     between: str | None = None,
@@ -116,7 +116,7 @@ def correlation_map(
 
 
 @_styled
-def width_sweep(result: "evaluate.WidthSweep", *, axes: Axes | None = None) -> Axes:
+def width_sweep(result: evaluate.WidthSweep, *, axes: Axes | None = None) -> Axes:
     """The distance from the limit against the width. Each bar spans the distances that endless draws could give."""
     axes, table = _one(axes), result.table
     errors = [table["w2"] - table["w2_low"], table["w2_high"] - table["w2"]]
@@ -127,7 +127,7 @@ def width_sweep(result: "evaluate.WidthSweep", *, axes: Axes | None = None) -> A
 
 
 @_styled
-def linearity(result: "evaluate.Linearity", *, axes: Axes | None = None) -> Axes:
+def linearity(result: evaluate.Linearity, *, axes: Axes | None = None) -> Axes:
     """The violation at each input, with two standard errors. Those of a linear mean straddle zero."""
     axes = _one(axes)
     axes.axhline(0, **_DASHED)
@@ -137,7 +137,7 @@ def linearity(result: "evaluate.Linearity", *, axes: Axes | None = None) -> Axes
 
 
 @_styled
-def compare_models(result: "evaluate.ModelComparison", *, axes: Axes | None = None) -> Axes:
+def compare_models(result: evaluate.ModelComparison, *, axes: Axes | None = None) -> Axes:
     """Each model's log-likelihood less the best one's, with two paired standard errors."""
     table = result.table
     axes, places = _one(axes, (4.5, 1 + 0.3 * len(table))), np.arange(len(table))
@@ -151,7 +151,7 @@ def compare_models(result: "evaluate.ModelComparison", *, axes: Axes | None = No
 
 
 @_styled
-def temperature_sweep(result: "evaluate.TemperatureSweep", *, axes: Axes | None = None) -> Axes:
+def temperature_sweep(result: evaluate.TemperatureSweep, *, axes: Axes | None = None) -> Axes:
     """The log-likelihood at each temperature less that at 1, with two paired standard errors."""
     axes, table = _one(axes), result.table
     axes.axhline(0, **_DASHED)

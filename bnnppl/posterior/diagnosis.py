@@ -52,7 +52,7 @@ class Diagnosis:
         return self.status != "unconverged"
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The worst R-hat and effective sample sizes of each group."""
         import pandas as pd
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SLASH = "∕"  # stands in for "/", which a DataTree rejects in names
 
 
-def to_datatree(groups: Mapping[str, Mapping[str, np.ndarray]], attrs: Mapping[str, Any]) -> "DataTree":
+def to_datatree(groups: Mapping[str, Mapping[str, np.ndarray]], attrs: Mapping[str, Any]) -> DataTree:
     from arviz_base import from_dict  # slow to import
 
     named = {

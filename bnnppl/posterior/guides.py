@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from bnnppl.posterior.posterior import Posterior
 
 
-def model_and_guide(posterior: "Posterior") -> tuple[Callable[..., Any], Callable[..., Any]]:
+def model_and_guide(posterior: Posterior) -> tuple[Callable[..., Any], Callable[..., Any]]:
     fit, traced = posterior.predictor, posterior.traced
     if not isinstance(fit, GaussianDraws) or traced is None:
         what = "given samples" if posterior.method is None else f"a fit by {type(posterior.method).__name__}"
@@ -22,7 +22,7 @@ def model_and_guide(posterior: "Posterior") -> tuple[Callable[..., Any], Callabl
     return model, gaussian_guide(traced.model, model, fit.loc, fit.scale, posterior.params)
 
 
-def guide_alone(posterior: "Posterior") -> Callable[..., Any]:
+def guide_alone(posterior: Posterior) -> Callable[..., Any]:
     _, guide = model_and_guide(posterior)
     if posterior.traced is not None and posterior.traced.scaling.inputs is not None:
         raise ModelError(

@@ -46,7 +46,7 @@ class Posterior:
     y: np.ndarray | None = None  # NaN where the model masks it
     data_fingerprint: str | None = None
     columns: tuple[Any, ...] | None = None  # of a fitted DataFrame; later ones are matched by name
-    method: "Method | None" = None
+    method: Method | None = None
     is_mcmc: bool = True
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)  # the sampler's, (chain, draw), by ArviZ's names
     objective: np.ndarray | None = None  # the trace of what the method optimised
@@ -56,8 +56,8 @@ class Posterior:
     notes: tuple[str, ...] = ()
     other_target: str | None = None  # why the fit aims at something other than the model's posterior
     interrupted: bool = False  # by Ctrl-C, so that there are fewer draws than asked for
-    resume: Callable[["Posterior", int], "Posterior"] | None = None
-    table: "Schema | None" = None  # how a DataFrame becomes inputs; arrays are taken as already encoded
+    resume: Callable[[Posterior, int], Posterior] | None = None
+    table: Schema | None = None  # how a DataFrame becomes inputs; arrays are taken as already encoded
     saved: Saved | None = None  # only for a fit that was loaded
 
     @classmethod
@@ -68,7 +68,7 @@ class Posterior:
         x: Any = None,
         y: Any = None,
         params: Mapping[str, Any] | None = None,
-    ) -> "Posterior":
+    ) -> Posterior:
         """Draws made elsewhere: `{site: (chain, draw, ...)}` or ArviZ data, and the values of any `param` sites.
 
         With the fitted `x`, `diagnose` judges predictions; with `y` too, `to_arviz` has the log-likelihood.
@@ -156,7 +156,7 @@ class Posterior:
             raise ModelError(f"Site {latents[0]!r} has a latent value for each row, so only the fitted rows have one.")
         return Prediction(posterior.traced, with_held_statistics(posterior.predictor, posterior.batch_statistics), x)
 
-    def extend(self, draws: int) -> "Posterior":
+    def extend(self, draws: int) -> Posterior:
         """The same run with `draws` more draws in each chain, as a new posterior."""
         if self.resume is None:
             raise ModelError("These draws were not made by `fit` in this process, so there is no run to extend.")
@@ -176,7 +176,7 @@ class Posterior:
         """Whether the fit converged, judged near and far from the fitted inputs, or from `x`."""
         return self._diagnosis if x is None else self._diagnose(as_inputs(self.arranged(x)))
 
-    def to_arviz(self, log_likelihood: bool | None = None) -> "DataTree":
+    def to_arviz(self, log_likelihood: bool | None = None) -> DataTree:
         """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.
 
         The pointwise log-likelihood is included by default unless it would take more than 100 MB.
@@ -261,7 +261,9 @@ class Posterior:
         """Than the fitted ones, if those are known."""
         if self.saved is not None:
             return digest_of(x) != self.saved.inputs_digest
-        return self.x is not None and not all(map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.x)))
+        return self.x is not None and not all(
+            map(np.array_equal, jax.tree.leaves(x), jax.tree.leaves(self.x), strict=False)
+        )
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -295,7 +297,7 @@ class Posterior:
             return x
         return take(x, np.sort(np.random.default_rng(0).permutation(count(x))[:_JUDGED]))
 
-    def _on(self, x: Inputs, y: np.ndarray | None = None) -> "Posterior":
+    def _on(self, x: Inputs, y: np.ndarray | None = None) -> Posterior:
         """Draws made elsewhere, matched against the model as it runs on `x`."""
         assert isinstance(self.predictor, SiteDraws)
         draws, params = self.predictor.draws, self.predictor.params

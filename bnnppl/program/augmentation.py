@@ -33,7 +33,7 @@ class _Hook:
         inputs = {KEY: jax.eval_shape(jax.random.key, 0), X: x}
         try:
             graph = Graph(lambda given: {X: self.function(given[KEY], given[X])}, inputs)
-        except (ModelError, DataError):
+        except ModelError, DataError:
             raise
         except Exception as error:
             raise ModelError(
@@ -77,7 +77,7 @@ class Augmentation:
     def __call__(self, key: jax.Array, x: Inputs) -> Inputs:
         """From some rows as the model takes them, to the same rows changed."""
         parts, tree = jax.tree.flatten(x)
-        raw = list(map(_restored, parts, self.units, jax.tree.leaves(self.hook.row)))
+        raw = list(map(_restored, parts, self.units, jax.tree.leaves(self.hook.row), strict=True))
         changed = jax.tree.leaves(self.hook.graph(count(x))(X, {KEY: jax.random.fold_in(key, _STREAM), X: raw}))
         # Only the change is scaled back, so what the hook leaves alone suffers no rounding.
         scaled = (

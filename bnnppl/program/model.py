@@ -358,7 +358,7 @@ def first_line(error: Exception) -> str:
 def _blaming_the_model(what: str = "The model fails on this data") -> Iterator[None]:
     try:
         yield
-    except (ModelError, DataError):
+    except ModelError, DataError:
         raise
     except Exception as error:
         raise ModelError(f"{what}. {first_line(error)}") from error

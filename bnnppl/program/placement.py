@@ -133,7 +133,7 @@ def _holds(
         own, moved = split(values)
         change = coefficient * values
         is_affine = np.abs(own - offset - change) <= 1e-5 * (np.abs(change) + np.abs(offset) * (1 + np.abs(values)))
-        if not (is_affine.all() and all(map(np.array_equal, moved, others))):
+        if not (is_affine.all() and all(map(np.array_equal, moved, others, strict=True))):
             return False
     return True
 

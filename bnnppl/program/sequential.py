@@ -37,7 +37,7 @@ class Correlated:
     @classmethod
     def of(
         cls, index: np.ndarray, left: np.ndarray, right: Any = ((1.0,),), scale: Any = 1.0, units: Any = 1.0
-    ) -> tuple["Correlated", np.ndarray]:
+    ) -> tuple[Correlated, np.ndarray]:
         """The block, and the standard deviation of each of its weights."""
         index = index.reshape(len(left), -1)
         left, right, scale, units = (np.asarray(array, float) for array in (left, right, scale, units))
@@ -71,7 +71,7 @@ class GaussianPrior:
         scale: np.ndarray,
         blocks: list[tuple[Correlated, np.ndarray]],
         kept: tuple[str, ...] = (),
-    ) -> "GaussianPrior":
+    ) -> GaussianPrior:
         """`scale` is read only outside the `blocks`, which are as `Correlated.of` returns them."""
         scale, in_block = np.array(scale, float), np.zeros(model.size, bool)
         for block, deviations in blocks:

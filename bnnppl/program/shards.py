@@ -25,7 +25,7 @@ class Shards:
     counts: np.ndarray  # of the rows in each shard
 
     @classmethod
-    def of(cls, layout: Layout, x: Inputs, y: np.ndarray, columns: Any = None) -> "Shards":
+    def of(cls, layout: Layout, x: Inputs, y: np.ndarray, columns: Any = None) -> Shards:
         """`x` and `y` are this process's part."""
         row = jax.tree.map(lambda part: f"{part.dtype}{list(part.shape[1:])}", {"x": x, "y": y})
         described = f"{row} and the columns {columns}" if columns else str(row)

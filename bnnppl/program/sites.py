@@ -85,7 +85,7 @@ def typical_value(site: Message) -> tuple[jax.Array, jax.Array]:
         for candidate in reversed(candidates):
             try:
                 value = jnp.broadcast_to(candidate(), zeros.shape)
-            except (AttributeError, NotImplementedError, TypeError, ValueError):
+            except AttributeError, NotImplementedError, TypeError, ValueError:
                 continue
             chosen = jnp.where(jnp.isfinite(value), value, chosen)
         return chosen

@@ -25,17 +25,17 @@ class Panel(NamedTuple):
     picture: str
 
 
-def write(comparison: "Comparison", path: str | os.PathLike[str], sections: Sequence[Section] = ()) -> None:
+def write(comparison: Comparison, path: str | os.PathLike[str], sections: Sequence[Section] = ()) -> None:
     html = render(comparison, sections)
     with replacing(path) as file:
         file.write(html)
 
 
-def colours_of(comparison: "Comparison") -> dict[str, str]:
+def colours_of(comparison: Comparison) -> dict[str, str]:
     return dict(zip(comparison.names, cycle(PALETTE))) | {comparison.reference.name: plots.INK}
 
 
-def render(comparison: "Comparison", sections: Sequence[Section] = ()) -> str:
+def render(comparison: Comparison, sections: Sequence[Section] = ()) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bnnppl.report"),
         autoescape=True,
@@ -70,7 +70,7 @@ def _laid_out(section: Section) -> tuple[Section, list[Panel], tables.Table | No
     return section, panels, None if section.table is None else tables.of_frame(section.table)
 
 
-def _bands(comparison: "Comparison", result: "Result", colour: str) -> list[Panel]:
+def _bands(comparison: Comparison, result: Result, colour: str) -> list[Panel]:
     ours, theirs = result.measured, comparison.reference.measured
     panels = []
     for view, band, reference_band in zip(comparison.setting.views, ours.bands, theirs.bands, strict=True):
@@ -80,7 +80,7 @@ def _bands(comparison: "Comparison", result: "Result", colour: str) -> list[Pane
     return [*panels, Panel("Doubt, input by input", plots.spreads(next(spreads), next(spreads), colour))]
 
 
-def _distance_panels(comparison: "Comparison", colours: dict[str, str]) -> list[Panel]:
+def _distance_panels(comparison: Comparison, colours: dict[str, str]) -> list[Panel]:
     column, reference = comparison.setting.distance, comparison.reference.name
     distance = "total variation" if comparison.setting.is_classification else "W2"
 
@@ -100,14 +100,14 @@ def _distance_panels(comparison: "Comparison", colours: dict[str, str]) -> list[
     ]
 
 
-def _calibration(fits: list["Result"], colours: dict[str, str], is_classification: bool) -> Panel:
+def _calibration(fits: list[Result], colours: dict[str, str], is_classification: bool) -> Panel:
     curves = {fit.name: fit.measured.calibration for fit in fits}
     if is_classification:
         return Panel("Reliability", plots.calibration(curves, colours, ("probability of the top class", "accuracy")))
     return Panel("Coverage", plots.calibration(curves, colours, ("level of the interval", "share of outcomes inside")))
 
 
-def _diagnostics(fit: "Result") -> list[Panel]:
+def _diagnostics(fit: Result) -> list[Panel]:
     diagnosis, objective = fit.diagnosis, fit.posterior.objective
     if diagnosis.worst is not None:
         return [

@@ -58,7 +58,7 @@ def _picture(draw: Callable[[Figure], Any], **options: Any) -> str:
 
 
 @_panel
-def bands(axes: Axes, view: "View", band: "Band", reference: "Band", colour: str) -> None:
+def bands(axes: Axes, view: View, band: Band, reference: Band, colour: str) -> None:
     """A method's mean and 90% band for the function, over the reference's."""
     axes.fill_between(view.grid, reference.low, reference.high, color=GREY, alpha=0.3, linewidth=0)
     axes.plot(view.grid, reference.mean, color=INK, linewidth=1, linestyle=(0, (4, 2)))
@@ -96,7 +96,7 @@ def spreads(axes: Axes, ours: Mapping[str, np.ndarray], reference: Mapping[str, 
 @_panel
 def distance_against(
     axes: Axes,
-    points: Mapping[str, tuple[float, "Gap"]],
+    points: Mapping[str, tuple[float, Gap]],
     colours: Mapping[str, str],
     reference: tuple[str, float],
     floor: float,

@@ -15,5 +15,5 @@ class Section:
     title: str
     sentences: Sequence[str] = ()
     note: str = ""  # how to read it
-    plots: Sequence[tuple[str, Callable[["Axes"], Any]]] = ()  # a caption, and a function that draws on given axes
+    plots: Sequence[tuple[str, Callable[[Axes], Any]]] = ()  # a caption, and a function that draws on given axes
     table: pd.DataFrame | None = None  # columns ending in _se, _low and _high are shown with their values

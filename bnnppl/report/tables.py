@@ -42,7 +42,7 @@ class Table(NamedTuple):
     corner: str = "method"  # the heading of the names
 
 
-def scores(comparison: "Comparison") -> Table:
+def scores(comparison: Comparison) -> Table:
     setting, names = comparison.setting, [comparison.reference.name, *comparison.names]
     headings, rows = _cells(comparison, _SCORES, names)
     rows = {name: [*cells, comparison.table.at[name, "status"]] for name, cells in rows.items()}
@@ -52,7 +52,7 @@ def scores(comparison: "Comparison") -> Table:
     return Table(f"Scores on {_test_rows(setting.scored_rows, setting.test_rows)}", [*headings, "status"], rows, note)
 
 
-def distances(comparison: "Comparison") -> Table:
+def distances(comparison: Comparison) -> Table:
     setting, ranks = comparison.setting, comparison.ranks()
     others = [name for name in comparison.results if name not in ranks]
     headings, rows = _cells(comparison, _DISTANCES, [*ranks, *others, comparison.table.index[-1]])
@@ -97,7 +97,7 @@ def _shown(value: Any) -> str:
 
 
 def _cells(
-    comparison: "Comparison", columns: dict[str, tuple[str, str]], names: list[str]
+    comparison: Comparison, columns: dict[str, tuple[str, str]], names: list[str]
 ) -> tuple[list[str], dict[str, list[str]]]:
     table = comparison.table
     shown = {column: layout for column, layout in columns.items() if column in table}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _NAME_WIDTH = 16
 
 
-def render(comparison: "Comparison") -> RenderableType:
+def render(comparison: Comparison) -> RenderableType:
     """The verdict, then the scores and the distances."""
     verdict = comparison.findings
     parts: list[RenderableType] = [Text(plain(verdict.headline), "bold" if comparison.converged else "bold red")]
@@ -32,7 +32,7 @@ def render(comparison: "Comparison") -> RenderableType:
     return Group(*parts)
 
 
-def as_text(comparison: "Comparison") -> str:
+def as_text(comparison: Comparison) -> str:
     """`render` at 80 columns, without colour."""
     buffer = io.StringIO()
     Console(file=buffer, width=80, color_system=None, force_jupyter=False).print(render(comparison))

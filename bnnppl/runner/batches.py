@@ -42,7 +42,7 @@ class Epoch(NamedTuple):
     used: jax.Array
 
     @classmethod
-    def ended(cls, rows: int) -> "Epoch":
+    def ended(cls, rows: int) -> Epoch:
         return cls(jnp.arange(rows, dtype=jnp.int32), jnp.asarray(rows, jnp.int32))
 
 

@@ -140,7 +140,7 @@ def opened(path: Location) -> Iterator[Reader]:
     try:
         with open(path, "rb") as stream, h5py.File(stream) as file:
             yield Reader(file, name, size)
-    except (DataError, ModelError, MemoryError, Warning):
+    except DataError, ModelError, MemoryError, Warning:
         raise
     except Exception as error:
         raise DataError(f"{name} is truncated, damaged or has been edited: {plain(error, 200)}.") from error

@@ -51,7 +51,7 @@ def load(path: Location, model: Callable[..., Any] | None = None, *, x: Any = No
                 raise DataError(f"x is not the rows to which {reader.name} was fitted.")
         try:
             return with_model(posterior, sections, x)
-        except (DataError, MemoryError, Warning):
+        except DataError, MemoryError, Warning:
             raise
         except Exception as error:  # the file has passed its checksums
             cause = error if isinstance(error, ModelError) else f"{first_line(error)}."
@@ -66,7 +66,7 @@ def read_diagnosis(path: Location) -> Diagnosis:
         return decode(reader.header["diagnosis"], reader)
 
 
-def read_schema(path: Location) -> "Schema | None":
+def read_schema(path: Location) -> Schema | None:
     """The saved fit's `table`, or None if it was fitted to arrays. This needs no model, and reads no draws."""
     with opened(path) as reader:
         return decode(reader.header["table"], reader)

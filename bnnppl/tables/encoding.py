@@ -37,7 +37,7 @@ class Encoding:
     notations: dict[str, Notation] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, notations: Mapping[str, Notation] | None = None) -> "Encoding":
+    def fit(cls, frame: pd.DataFrame, notations: Mapping[str, Notation] | None = None) -> Encoding:
         """Text that holds numbers or dates counts as those; a column of the dtype "category" never does.
 
         `notations` are those of the file that `frame` was read from.

@@ -30,7 +30,7 @@ class Extent:
     radius: float
 
     @classmethod
-    def of(cls, x: np.ndarray, inputs: np.ndarray) -> "Extent":
+    def of(cls, x: np.ndarray, inputs: np.ndarray) -> Extent:
         stretches = [_stretches(x[:, index]) for index in inputs]
         edges = np.full((len(inputs), max(map(len, stretches), default=0)), np.inf)
         for row, found in zip(edges, stretches, strict=True):

@@ -21,7 +21,7 @@ class Number:
     marks_gaps: bool
 
     @classmethod
-    def fit(cls, values: pd.Series) -> "Number":
+    def fit(cls, values: pd.Series) -> Number:
         return cls(str(values.name), float(np.nanmedian(as_floats(values))), bool(values.isna().any()))
 
     @property
@@ -45,7 +45,7 @@ class Date:
     days: Number
 
     @classmethod
-    def fit(cls, values: pd.Series) -> "Date":
+    def fit(cls, values: pd.Series) -> Date:
         origin = str(values.min().to_datetime64())
         return cls(origin, Number.fit(_days_since(origin, values)))
 
@@ -76,7 +76,7 @@ class Category:
     has_others: bool = False  # whether the fitted table had rarer labels too
 
     @classmethod
-    def fit(cls, values: pd.Series) -> "Category":
+    def fit(cls, values: pd.Series) -> Category:
         labels = count_labels(values).index
         common = tuple(sorted(labels[:MAX_CATEGORIES], key=label_key))
         return cls(str(values.name), common, len(labels) > MAX_CATEGORIES)

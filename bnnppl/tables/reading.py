@@ -95,7 +95,7 @@ def _read(file: BinaryIO, options: ReadOptions, fitted: Schema | None, keep: tup
     if fitted:
         expected, known = _expected(fitted, separator), set(names)
         found = [name if name in known else find_column(name, names) for name in expected]
-        columns: Iterator[pd.Series] = map(pd.Series.rename, read(found), expected)
+        columns: Iterator[pd.Series] = map(pd.Series.rename, read(found), expected, strict=True)
     else:
         expected, ignored = {}, {find_column(name, names) for name in options.ignore}
         columns = read(name for name in names if name not in ignored)

@@ -38,7 +38,7 @@ class Schema:
     source: Source | None = None  # None if the table came from no file
 
     @classmethod
-    def of(cls, encoding: Encoding, target: Target, x: np.ndarray, source: Source | None = None) -> "Schema":
+    def of(cls, encoding: Encoding, target: Target, x: np.ndarray, source: Source | None = None) -> Schema:
         """`x` is the fitted rows as `encoding` gave them, (rows, inputs)."""
         starts = np.cumsum([0, *(len(feature.names) for feature in encoding.features)])[:-1]
         is_number = np.array([not isinstance(feature, Category) for feature in encoding.features])

@@ -24,7 +24,7 @@ class Target:
     classes: tuple[str, ...] | None = None
 
     @classmethod
-    def fit(cls, values: pd.Series, task: str | None = None) -> "Target":
+    def fit(cls, values: pd.Series, task: str | None = None) -> Target:
         """`values` has no gaps. Without a `task`, text is classified, and so are numbers that look like codes."""
         name = str(values.name)
         if task not in (None, "regression", "classification"):

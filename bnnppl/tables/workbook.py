@@ -50,7 +50,7 @@ def _damage_named() -> Iterator[None]:
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
         yield
-    except (DataError, ImportError):
+    except DataError, ImportError:
         raise
     except Exception as error:
         raise DataError(

@@ -145,7 +145,7 @@ def _of_classes(shares: pd.DataFrame, y: np.ndarray) -> tuple[pd.DataFrame, str 
     labels = y[~np.isnan(y)]
     seen = np.array([np.mean(labels == label) if labels.size else np.nan for label in range(shares.shape[1])])
     largest = shares.max(axis=1)
-    summaries = [*map(_summary, shares.to_numpy().T, seen), _summary(largest.to_numpy(), seen.max())]
+    summaries = [*map(_summary, shares.to_numpy().T, seen, strict=True), _summary(largest.to_numpy(), seen.max())]
     table = pd.DataFrame(summaries, pd.Index([*(f"class {name}" for name in shares), "largest"], name="share"))
     size = f"typical draw gives one class {largest.median():.0%} of the probability over all inputs"
     size += f"; in the data, the largest class has {seen.max():.0%}." if labels.size else "."

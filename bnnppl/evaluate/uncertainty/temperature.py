@@ -35,13 +35,13 @@ class TemperatureScaled:
         """How the fit encodes a DataFrame, if it does."""
         return getattr(self.fitted, "table", None)
 
-    def predict(self, x: Any) -> "ScaledClasses | ScaledRegression":
+    def predict(self, x: Any) -> ScaledClasses | ScaledRegression:
         """The fit's prediction at this temperature."""
         if is_prediction(self.fitted):
             raise ModelError("This temperature was fitted to a prediction. Pass another prediction to `rescale`.")
         return self.rescale(self.fitted.predict(x))
 
-    def rescale(self, prediction: Predicted) -> "ScaledClasses | ScaledRegression":
+    def rescale(self, prediction: Predicted) -> ScaledClasses | ScaledRegression:
         """Any prediction at this temperature."""
         if prediction.is_classification:
             return ScaledClasses(_log_probs(prediction), self.temperature)

@@ -68,7 +68,7 @@ class Box:
 def _corners(domain: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     try:
         low, high = (np.broadcast_to(np.asarray(corner, float), shape or (1,)).reshape(shape) for corner in domain)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.array(np.nan)
     if not (np.isfinite([low, high]).all() and (low <= high).all() and (low < high).any()):
         raise ModelError(

@@ -66,7 +66,7 @@ class Plan(NamedTuple):
     is_augmented: bool = False  # so that even all the rows give a noisy gradient, and an epoch's errors do not cancel
     batch_of_growing_rows: int | None = None  # its size, if `batches` is only an upper limit
 
-    def at_present(self, program: Program) -> "Plan":
+    def at_present(self, program: Program) -> Plan:
         """With the batches in an epoch of the rows that there are now: a traced number, if they grow."""
         size = self.batch_of_growing_rows
         return self if size is None else self._replace(batches=jnp.maximum(program.rows / size, 1))  # type: ignore[arg-type]

@@ -49,7 +49,7 @@ class PriorProbe:
     is_centred: Any  # constrained weights are probed where they are
 
     @classmethod
-    def of(cls, program: Program, start: Start) -> "PriorProbe":
+    def of(cls, program: Program, start: Start) -> PriorProbe:
         roles, size = find_roles(program.model), program.size
         return cls(start.centre, start.prior_spread, roles.is_weight[:size], (roles.is_weight & roles.is_real)[:size])
 

@@ -137,7 +137,7 @@ class _NaturalStep(Update):
     ) -> tuple[jax.Array, _Parameters, _Memory]:
         loc, precision, params = parameters
 
-        def estimate(number: Any, update: "_NaturalStep", *shared: Any) -> Any:
+        def estimate(number: Any, update: _NaturalStep, *shared: Any) -> Any:
             return update._estimate(*shared, number)
 
         shared = self, program.with_params(params), loc, precision, tick

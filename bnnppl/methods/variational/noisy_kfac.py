@@ -68,7 +68,7 @@ class _Factor(NamedTuple):
     root: Any  # triangular, with root @ root.T the inverse of the matrix
 
     @classmethod
-    def of(cls, matrix: jax.Array) -> "_Factor":
+    def of(cls, matrix: jax.Array) -> _Factor:
         lower = jnp.linalg.cholesky(matrix + _JITTER * jnp.diag(jnp.diag(matrix)))
         return cls(matrix, jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(matrix)), lower=True).T)
 

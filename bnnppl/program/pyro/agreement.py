@@ -71,7 +71,7 @@ class CheckedRun(Run):
         """A value that `fn` can take. The user's own targets may be missing or invalid, which is reported later."""
         try:
             target = fn.sample()
-        except (NotImplementedError, RuntimeError):
+        except NotImplementedError, RuntimeError:
             target = self.placeholder(fn)
         if getattr(fn.support, "base_constraint", fn.support) is constraints.real and not is_label(fn):
             target = 1.5 * target  # so that a residual is not lost in the rounding of a large mean
