@@ -78,7 +78,8 @@ def trace_model(
         )
 
     takes_images = getattr(function, "takes_images", False)
-    scaling = Scaling.of(x, all_y, takes_images, shards and shards.pooled) if standardize else scaling or Scaling()
+    pooled = None if shards is None else shards.pooled
+    scaling = Scaling.of(x, all_y, takes_images, pooled) if standardize else scaling or Scaling()
     if scaling.inputs is not None:  # a Pyro program is recorded on the rows that it will be given
         scaling = replace(scaling, in_model=(takes_images or holds_pixels(x)) and not _is_pyro(function, x, y))
     model, inputs, targets = trace(scaling)
@@ -93,7 +94,7 @@ def trace_model(
     if shards is not None:
         _require_separable(model, shards)
         if shards.has_parts:  # the prior may depend on the number of rows
-            model = Model(model.function, *shards.stand_in((inputs, targets)), numerics)
+            model = Model(model.function, shards.stand_in(inputs), shards.stand_in(targets), numerics)
             start = Start.of(model, seed)
     return Traced(model, scaling, start, function)
 

@@ -168,8 +168,8 @@ class Program:
             x, y, rows, index = shard
             return *take((x, y), index % rows), index < rows
 
-        found = self.layout.map("rows", look_up, (self.data.x, self.data.y, np.array(self.shard_rows), index))
-        return Batch(*found, factor=max(self.shard_rows) / (len(index) // len(self.shard_rows)))
+        x, y, mask = self.layout.map("rows", look_up, (self.data.x, self.data.y, np.array(self.shard_rows), index))
+        return Batch(x, y, mask, factor=max(self.shard_rows) / (len(index) // len(self.shard_rows)))
 
     def augmented(self, batch: Batch | None, key: jax.Array) -> Any:
         """`batch` after the user's `augment`, or as it is if there is none. The runner does this to a step's batch."""

@@ -88,7 +88,8 @@ def _advance_together(
 
     def on_device(chains: Any, program: Program, bounds: Any) -> tuple[Any, Any]:
         def one(chain: Any) -> tuple[Any, Any]:
-            return _advance(kernel, slots, program, *chain, bounds)
+            state, seed, batches = chain
+            return _advance(kernel, slots, program, state, seed, batches, bounds)
 
         if len(chains[1]) == 1:  # under `vmap`, both sides of every branch would run
             return take(one(take(chains, 0)), None)

@@ -99,9 +99,11 @@ class Runner:
         records = jax.tree.map(lambda s: np.empty((width or count, steps // thin, *s.shape), s.dtype), loop.record)
         if width:
             by_step = [array.swapaxes(0, 1) for array in jax.tree.leaves(records)]
-            chains = [Chain(-width, *take((seeds, states), np.arange(width) % count), by_step, loop.span)]
+            places = np.arange(width) % count
+            chains = [Chain(-width, seeds[places], take(states, places), by_step, loop.span)]
         else:
-            chains = [Chain(i, *take((seeds, states, jax.tree.leaves(records)), i), loop.span) for i in range(count)]
+            arrays = jax.tree.leaves(records)
+            chains = [Chain(i, seeds[i], take(states, i), take(arrays, i), loop.span) for i in range(count)]
 
         with progress_bar(f"{self.label} {phase}".strip(), len(chains) * steps, self.progress) as report:
             if layout.processes.count > 1:

@@ -140,7 +140,7 @@ def _polished(
             step[solved.block.index] = solved.block.solve(gradient[solved.block.index])
         if not step @ gradient < lowest:
             break
-        best, lowest, vector = vector, step @ gradient, (vector + step).astype(mode.dtype)
+        best, lowest, vector = vector, float(step @ gradient), (vector + step).astype(mode.dtype)
     return best
 
 

@@ -138,7 +138,7 @@ class _NaturalStep(Update):
         loc, precision, params = parameters
 
         def estimate(number: Any, update: _NaturalStep, *shared: Any) -> Any:
-            return update._estimate(*shared, number)
+            return update._estimate(number, *shared)
 
         shared = self, program.with_params(params), loc, precision, tick
         loss, gradients, hessian = program.layout.mean_over_samples(estimate, self.samples, *shared)
@@ -167,7 +167,7 @@ class _NaturalStep(Update):
         new = _Parameters(loc - move, precision, params), _Memory(count, means, squares, mean_length)
         return jnp.where(jnp.isfinite(test), loss, jnp.nan), *new
 
-    def _estimate(self, program: Program, loc: jax.Array, precision: Any, tick: Tick, number: Any) -> Any:
+    def _estimate(self, number: Any, program: Program, loc: jax.Array, precision: Any, tick: Tick) -> Any:
         """From one draw: the negative ELBO; the gradients of the tempered loss; and what estimates its Hessian."""
         warmth = self.warmth(tick.index)
         spread = jnp.sqrt(program.temperature * warmth)
