@@ -144,7 +144,7 @@ def many_weights(weights: int, rows: int, draws: int) -> tuple[Time, Time, int]:
 
     model, (x, y) = network((weights // 786,)), table(rows, 784)
     posterior = Posterior.from_samples(model, random_draws(model, x, draws), x, y)
-    return timed(posterior.diagnose), timed(posterior.to_arviz), peak_megabytes()
+    return timed(posterior.diagnose), timed(partial(posterior.to_arviz, log_likelihood=False)), peak_megabytes()
 
 
 def gradient(hidden: tuple[int, ...], rows: int) -> tuple[Time, int]:
@@ -189,7 +189,7 @@ def report_rows(options: argparse.Namespace) -> None:
 
 
 def report_weights(options: argparse.Namespace) -> None:
-    show_row("Weights", "`diagnose`", "`to_arviz`", "Peak MB", is_head=True)
+    show_row("Weights", "`diagnose`", "`to_arviz(log_likelihood=False)`", "Peak MB", is_head=True)
     show_row(f"{options.weights:,}", *in_new_process(many_weights, options.weights, options.rows, options.draws))
 
 
