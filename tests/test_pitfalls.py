@@ -32,8 +32,11 @@ def test_a_prediction_at_the_fitted_rows_does_not_echo_their_targets(exact):
     assert abs(np.corrcoef(new.mean((0, 1)) - X @ EXACT.mean, Y - X @ EXACT.mean)[0, 1]) < 0.3
 
 
-def test_a_large_pointwise_log_likelihood_is_exported_only_on_request(exact, monkeypatch):
-    monkeypatch.setattr(posterior_module, "_LOG_LIKELIHOOD_SIZE", 400 * 100 - 1)
+@pytest.mark.parametrize(("limit", "needed"), [("SIZE", 400 * 100), ("WORK", 400 * 100 * 3)])
+def test_a_large_pointwise_log_likelihood_is_exported_only_on_request(exact, monkeypatch, limit, needed):
+    monkeypatch.setattr(posterior_module, f"_LOG_LIKELIHOOD_{limit}", needed)
+    assert "log_likelihood" in exact.to_arviz()
+    monkeypatch.setattr(posterior_module, f"_LOG_LIKELIHOOD_{limit}", needed - 1)
     assert "log_likelihood" not in exact.to_arviz()
     assert exact.to_arviz(log_likelihood=True)["log_likelihood"]["y"].shape == (2, 200, 100)
 

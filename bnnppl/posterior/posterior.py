@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _JUDGED = 100  # how many near predictions, far predictions and weights are diagnosed
 _LOG_LIKELIHOOD_SIZE = 25_000_000  # draws × rows up to which `to_arviz` includes the log-likelihood unasked
+_LOG_LIKELIHOOD_WORK = 2e11  # and draws × rows × weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,7 +180,7 @@ class Posterior:
     def to_arviz(self, log_likelihood: bool | None = None) -> DataTree:
         """The fit in ArviZ's schema. The group "predictions" holds the function at some of the fitted rows.
 
-        The pointwise log-likelihood is included by default unless it would take more than 100 MB.
+        The pointwise log-likelihood is included by default unless it would take over 100 MB or several seconds.
         """
         samples = self.samples if self.predictor.has_weights else {}
         groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": samples, "sample_stats": self.stats}
@@ -190,9 +191,9 @@ class Posterior:
         if self.y is not None and self.traced is not None:
             name, known = self.traced.model.observed, ~np.isnan(self.y).reshape(len(self.y), -1).all(1)
             groups["observed_data"] = {name: self.y[known]}
-            if log_likelihood or (
-                log_likelihood is None and math.prod(self.shape) * len(known) <= _LOG_LIKELIHOOD_SIZE
-            ):
+            size = math.prod(self.shape) * len(known)
+            is_cheap = size <= _LOG_LIKELIHOOD_SIZE and size * self.traced.model.size <= _LOG_LIKELIHOOD_WORK
+            if log_likelihood or (log_likelihood is None and is_cheap):
                 groups["log_likelihood"] = {name: self.predict(self.x).log_prob_draws(self.y)[..., known]}
         elif log_likelihood:
             raise DataError(
