@@ -56,6 +56,7 @@ def test_classification_matches_numpy(classes, rng):
     assert f"{ours.max(1).mean():.1%} (the reference {theirs.max(1).mean():.1%})" in comparison.verdict
 
 
+@pytest.mark.slow
 def test_counts_from_the_model_itself_are_calibrated(rng):
     x = 0.5 * np.tile(X, (5, 1))
     y = rng.poisson(np.exp(x @ WEIGHTS[:, 0]))

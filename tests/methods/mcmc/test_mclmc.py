@@ -133,6 +133,7 @@ def test_starts_are_optimised_except_where_they_are_given():
     np.testing.assert_array_equal(points[:, program.sites["b1"].span], 1)
 
 
+@pytest.mark.slow
 def test_it_agrees_with_nuts_on_a_network_and_serves_as_a_reference():
     x, y = wave_data()
     nuts = bp.fit(network, x, y, bp.NUTS(warmup=300))
