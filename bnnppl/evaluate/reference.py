@@ -15,8 +15,8 @@ def extend_until_converged(posterior: Posterior, seconds: float) -> tuple[Poster
     After Ctrl-C the posterior has the draws so far, and is marked as interrupted.
     """
     deadline = time.perf_counter() + seconds
-    # Warm-up is the slower part of a run, so this first estimate errs on the side of keeping to the budget.
-    seconds_per_draw = posterior.seconds / (posterior.shape[1] + getattr(posterior.method, "warmup", 0))
+    # This first estimate includes the warm-up, so it errs on the side of keeping to the budget.
+    seconds_per_draw = posterior.seconds / posterior.shape[1]
     while longer_could_help(diagnosis := posterior.diagnose()) and posterior.is_mcmc and not posterior.interrupted:
         chains, draws = posterior.shape
         started = time.perf_counter()

@@ -86,6 +86,8 @@ def _samples(prediction: Prediction, y: np.ndarray) -> np.ndarray:
 
 
 def _thinned(posterior: Posterior) -> Posterior:
-    stride = math.ceil(math.prod(posterior.shape) / _CDF_DRAWS)
-    draws = jax.tree.map(lambda leaf: leaf[:, ::stride], posterior.predictor.draws)
+    """Draws taken at random: a stride could meet only one of the members that take turns in a mixture."""
+    chains, length = posterior.shape
+    kept = np.sort(np.random.default_rng(0).permutation(length)[: math.ceil(_CDF_DRAWS / chains)])
+    draws = jax.tree.map(lambda leaf: leaf[:, kept], posterior.predictor.draws)
     return replace(posterior, predictor=replace(posterior.predictor, draws=draws))

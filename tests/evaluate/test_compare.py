@@ -134,6 +134,21 @@ def test_without_time_to_converge_nothing_is_ranked_or_judged(conjugate):
     assert comparison.findings.methods == {}
 
 
+def test_a_reference_may_leave_the_length_of_its_warm_up_open(conjugate):
+    comparison = conjugate.compare([], reference=bp.MeanField(steps=50))
+    assert "It is not a Markov chain" in comparison.verdict
+
+
+def test_scores_see_every_member_where_members_take_turns(conjugate):
+    def crps(draws):
+        mixture = bp.Posterior.from_samples(conjugate.model, {"w": draws})
+        return conjugate.compare({"mixture": mixture}).results["mixture"].measured.held_out.terms["crps"].mean()
+
+    members = (conjugate.mean + np.array([[0.0], [3.0]])).astype("float32")
+    in_turns, in_runs = np.tile(members, (4, 250, 1)), np.tile(members.repeat(250, 0), (4, 1, 1))
+    assert crps(in_turns) == pytest.approx(crps(in_runs), rel=0.2)
+
+
 def test_many_test_rows_are_scored_in_blocks_up_to_a_stated_limit(conjugate, known, monkeypatch):
     monkeypatch.setattr(probes, "BLOCK_ROWS", 25)
     in_blocks = conjugate.compare([])
