@@ -14,9 +14,9 @@ from bnnppl.evaluate.priors.process_draws import ProcessDraws, Solution, first_i
 from bnnppl.gp.limit import limit_of, refuse
 from bnnppl.gp.regression import MAX_ROWS
 from bnnppl.methods import Method, Result
+from bnnppl.methods.functional.functions import constant_noise, observed
 from bnnppl.posterior import Findings, SeededDraws
 from bnnppl.program import Program, Site
-from bnnppl.program.graph import X, Y
 from bnnppl.program.numerics import QUICK_COMPILE
 from bnnppl.runner import Runner
 
@@ -45,7 +45,7 @@ class InfiniteWidth(Method):
         if not program.has_own_prior:
             refuse("an earlier posterior has taken the place of its prior")
         kernel, offset, site = limit_of(model, runner.start)
-        x, y = _counted_rows(program)
+        x, y = _counted_rows(program, runner.start.centre)
         eigenvalues, basis = linalg.eigh(kernel(x), driver="evd")
         eigenvalues, targets = eigenvalues.clip(0), basis.T @ (y - offset)
 
@@ -74,36 +74,26 @@ def resolve(method: str | Method) -> Method:
     return InfiniteWidth() if is_limit else methods.resolve(method)
 
 
-def _counted_rows(program: Program) -> tuple[np.ndarray, np.ndarray]:
+def _counted_rows(program: Program, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first layer's inputs and the targets, (rows, outputs), without padding or masked rows."""
     rows, data = int(program.rows), program.data
     if rows > MAX_ROWS:
         raise DataError(f"Exact GP regression takes up to {MAX_ROWS:,} rows, but x has {rows:,}.")
     x = first_inputs(program.model.predictive_graph(data.x), data.x)
-    x, y, weight = (np.asarray(part, float).reshape(len(part), -1)[:rows] for part in (x, *_targets(program)))
+    x, y, weight = (np.asarray(part, float)[:rows] for part in (x, *observed(program, weights)))
     counted = weight.any(1)
     if (weight[counted] != 1).any():
         refuse("its likelihood is scaled, or masked in only some of a row's outputs")
     return x[counted], y[counted]
 
 
-@jax.jit(compiler_options=QUICK_COMPILE)
-def _targets(program: Program) -> list[jax.Array]:
-    data = program.data
-    graph = program.model.likelihood_graph(data.x, data.y)
-    known = graph.bind({**program.constrain(jnp.zeros(program.size)), X: data.x, Y: data.y})
-    return graph.evaluate([graph.outputs["value"], graph.outputs["weight"]], known)
-
-
 @jax.jit(static_argnums=1, compiler_options=QUICK_COMPILE)
 def _noise_grid(program: Program, site: Site | None, centre: jax.Array, entry: int) -> Any:
     """Along one entry of the noise's site: its values, their log prior, and the noise of each output."""
-    graph, outputs = program.model.probe, program.layers[-1].shape[1]
 
     def at(step: jax.Array) -> tuple[Any, Any, jax.Array]:
         weights = centre if site is None else centre.at[site.start + entry].add(step)
-        noise = graph.evaluate(graph.outputs["distribution"].scale, graph.bind(program.constrain(weights)))
-        noise = jnp.broadcast_to(noise, (graph.rows, *program.model.site_shape))[0].reshape(outputs)
+        noise = constant_noise(program, weights)
         if site is None:
             return step, 0.0, noise
         return weights[site.start + entry], program.prior_terms(weights)[site.name], noise

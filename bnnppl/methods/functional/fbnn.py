@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from bnnppl import gp
 from bnnppl.errors import ModelError
 from bnnppl.gp.regression import TUNING_ROWS
-from bnnppl.methods.functional.functional_elbo import LOSS_UNIT, NegativeFunctionalElbo, Parameters
+from bnnppl.methods.functional.functional_elbo import LOSS_UNIT, NegativeFunctionalElbo
 from bnnppl.methods.functional.functions import class_count, filled_in, function_sites, noisy_values, observed
 from bnnppl.methods.functional.imitation import Imitation, Imitator
 from bnnppl.methods.functional.measurement import Box
@@ -21,7 +21,14 @@ from bnnppl.methods.functional.pilot import Pilot
 from bnnppl.methods.functional.process import GaussianProcess, ImplicitProcess
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import Trained
-from bnnppl.methods.variational.base import Reached, Variational
+from bnnppl.methods.variational.base import (
+    Parameters,
+    Reached,
+    Variational,
+    final_level,
+    fitted_params,
+    params_to_learn,
+)
 from bnnppl.posterior import Findings, GaussianDraws
 from bnnppl.program import Model, Program, Scaling, Start
 from bnnppl.program.rows import Inputs, padded_count, take
@@ -119,12 +126,11 @@ class FBNN(Variational):
             functions=self.functions or max(measured * 3 // 2, measured + 8),
             warmup=warmup,
         )
-        params = np.asarray(program.params)
-        first = Parameters(imitation.weights, np.log(_INITIAL_SCALE * reach), params if program.learns_params else None)
+        first = Parameters(imitation.weights, np.log(_INITIAL_SCALE * reach), params_to_learn(program))
         trained = self.optimise(program, runner, elbo, first, batch_size)
 
         loc, log_scale, learned = trained.parameters
-        params = params if learned is None else learned
+        params = fitted_params(program, learned)
         predictor = GaussianDraws(GaussianDraws.seeds(runner.rng(), self.draws), loc, np.exp(log_scale), params)
         # The corners of a default box lie far from all the data, and nobody has asked for a close match there.
         judged = np.arange(2 * _PILOT_ROWS) % (_PILOT_ROWS if self.domain is None else 2 * _PILOT_ROWS)
@@ -165,9 +171,8 @@ def _reach(model: Model, start: Start, sites: list[str], imitation: Imitation) -
 
 
 def _findings(trained: Trained, trace: np.ndarray, kl_weight: float, distance: float | None, pilot: Pilot) -> Findings:
-    run, finite = trained.findings("functional ELBO"), trace[np.isfinite(trace)]
-    level = float(finite[-math.ceil(len(finite) / 10) :].mean())
-    checks, warnings = {"functional ELBO": level, **run.checks, "KL weight": kl_weight}, list(run.warnings)
+    run = trained.findings("functional ELBO")
+    checks, warnings = {"functional ELBO": final_level(trace), **run.checks, "KL weight": kl_weight}, list(run.warnings)
     if distance is not None:
         checks["distance from GP regression"] = distance
         if distance > max(_FAR, 2 * np.max(pilot.error / pilot.spread)):

@@ -83,6 +83,4 @@ class NegativeFunctionalElbo(AdamObjective):
         return _FLOOR_STIFFNESS * program.rows * jnp.sum(jax.nn.relu(shortfall) ** 2)
 
     def strides(self, parameters: Parameters, decay: jax.Array) -> Parameters:
-        params = parameters.params
-        of_params = None if params is None else params_stride(params, decay)
-        return Parameters(decay * self.reach, gentle(decay), of_params)
+        return Parameters(decay * self.reach, gentle(decay), params_stride(parameters.params, decay))

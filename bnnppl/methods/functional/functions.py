@@ -102,3 +102,10 @@ def observed(program: Program, weights: jax.Array) -> tuple[jax.Array, jax.Array
     known = graph.bind({**program.constrain(weights), X: data.x, Y: data.y})
     value, weight = graph.evaluate((graph.outputs["value"], graph.outputs["weight"]), known)
     return value.reshape(len(value), -1), weight.reshape(len(value), -1)
+
+
+def constant_noise(program: Program, weights: jax.Array) -> jax.Array:
+    """(outputs,): the scale of a likelihood whose noise is the same on every row."""
+    graph = program.model.probe
+    scale = graph.evaluate(graph.outputs["distribution"].scale, graph.bind(program.constrain(weights)))
+    return jnp.broadcast_to(scale, (graph.rows, *program.model.site_shape))[0].ravel()

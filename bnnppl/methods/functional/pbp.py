@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from bnnppl.methods.functional.functions import observed
+from bnnppl.methods.functional.functions import constant_noise, observed
 from bnnppl.methods.functional.relu_network import ReluNetwork, find_network, first_inputs
 from bnnppl.methods.method import Method, Result
 from bnnppl.posterior import Findings, MomentDraws
@@ -158,7 +158,7 @@ def _one_pass(program: Program, runner: Runner, state: _State) -> _State:
 def _prior_of(network: ReluNetwork, program: Program, point: jax.Array) -> _Prior:
     loc, scale = network.prior(program, point)
     means, spreads = network.layers(program, loc, scale)
-    return _Prior(loc, scale, means, spreads, [spread**2 for spread in spreads], network.noise(program, point))
+    return _Prior(loc, scale, means, spreads, [spread**2 for spread in spreads], constant_noise(program, point))
 
 
 _prior = jax.jit(_prior_of, static_argnums=0, compiler_options=QUICK_COMPILE)

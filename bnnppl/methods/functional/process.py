@@ -17,6 +17,7 @@ from bnnppl.kernels import normal
 from bnnppl.methods.functional.functions import class_count, contrasts
 from bnnppl.program import Model, Scaling
 from bnnppl.program.graph import KEY, Graph, X
+from bnnppl.program.model import first_line
 from bnnppl.program.numerics import COMPILE
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.program.scaling import Affine
@@ -144,7 +145,7 @@ def _trace(sampler: Callable[..., Any], x: Inputs, wanted: tuple[int, ...]) -> G
     except Exception as error:
         raise ModelError(
             "An implicit prior is called as prior(key, x) and must be written with jax.numpy and jax.random, but it "
-            f"fails. {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            f"fails. {first_line(error)}"
         ) from error
     shape = graph.outputs["values"].aval.shape
     if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:

@@ -56,12 +56,6 @@ class ReluNetwork:
             flat[positions] = layers[index][:-1] if part == "weight" else layers[index][-1]
         return flat
 
-    def noise(self, program: Program, point: jax.Array) -> jax.Array:
-        """(outputs,)."""
-        graph = program.model.probe
-        scale = graph.evaluate(graph.outputs["distribution"].scale, graph.bind(program.constrain(point)))
-        return jnp.broadcast_to(scale, (graph.rows, *program.model.site_shape))[0].ravel()
-
 
 @jax.jit(compiler_options=QUICK_COMPILE)
 def first_inputs(program: Program) -> jax.Array:

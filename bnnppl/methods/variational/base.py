@@ -100,8 +100,7 @@ class Variational(Method):
         run = trained.findings("ELBO")
         scales = examine_scales(program, runner.start, predictor.loc, predictor.scale)
         trace = -trained.losses
-        finite = trace[np.isfinite(trace)]
-        checks = {"ELBO": float(finite[-math.ceil(len(finite) / 10) :].mean()), **run.checks, **scales.checks}
+        checks = {"ELBO": final_level(trace), **run.checks, **scales.checks}
         findings = Findings(checks, run.faults, run.warnings + scales.warnings)
         return Result(predictor, path, findings, objective=trace, state=Reached(trained.parameters, kept))
 
@@ -152,5 +151,20 @@ def gentle(decay: Any) -> jax.Array:
     return jnp.maximum(decay, 0.1)
 
 
-def params_stride(params: jax.Array, decay: jax.Array) -> jax.Array:
-    return 0.3 * decay + jnp.sqrt(decay) * jnp.abs(params)
+def final_level(trace: np.ndarray) -> float:
+    """The mean of the last tenth of the steps that were finite."""
+    finite = trace[np.isfinite(trace)]
+    return float(finite[-math.ceil(len(finite) / 10) :].mean())
+
+
+def params_to_learn(program: Program) -> np.ndarray | None:
+    """The `param` sites, flat, or None if they are held."""
+    return np.asarray(program.params) if program.learns_params else None
+
+
+def fitted_params(program: Program, learned: np.ndarray | None) -> np.ndarray:
+    return np.asarray(program.params) if learned is None else learned
+
+
+def params_stride(params: jax.Array | None, decay: jax.Array) -> Any:
+    return None if params is None else 0.3 * decay + jnp.sqrt(decay) * jnp.abs(params)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from bnnppl.errors import ModelError
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import default_batch_size
-from bnnppl.methods.variational.base import NegativeElbo, Variational, params_stride
+from bnnppl.methods.variational.base import NegativeElbo, Variational, fitted_params, params_stride, params_to_learn
 from bnnppl.posterior import SeededDraws
 from bnnppl.program import Model, Program
 from bnnppl.program.graph import KEY, Graph
@@ -51,14 +50,12 @@ class Guide(Variational):
             guide = trace_guide(self.guide, program, runner.starting_points(1)[0], int(runner.rng().integers(2**31)))
         else:
             guide = runner.earlier.state.kept
-        batch_size, params = default_batch_size(program, self.batch_size), np.asarray(program.params)
-        first = _Parameters(guide.parameters, params if program.learns_params else None)
+        batch_size = default_batch_size(program, self.batch_size)
+        first = _Parameters(guide.parameters, params_to_learn(program))
         trained = self.optimise(program, runner, _GuideElbo(guide.graph, self.warmup_steps), first, batch_size)
         parameters, learned = trained.parameters
         rng = runner.rng()
-        few = GuideDraws(
-            GuideDraws.seeds(rng, _MOMENT_DRAWS), parameters, params if learned is None else learned, guide.graph
-        )
+        few = GuideDraws(GuideDraws.seeds(rng, _MOMENT_DRAWS), parameters, fitted_params(program, learned), guide.graph)
         weights = few.map(program.model, GuideDraws.weights, ())
         predictor = replace(few, draws=few.seeds(rng, self.draws), loc=weights.mean(0), scale=weights.std(0))
         return self.result(program, runner, trained, predictor, program.path(batch_size), kept=guide)
@@ -100,4 +97,4 @@ class _GuideElbo(NegativeElbo):
 
     def strides(self, parameters: _Parameters, decay: jax.Array) -> _Parameters:
         own = jax.tree.map(lambda parameter: decay * (_UNIT + jnp.abs(parameter)), parameters.guide)
-        return _Parameters(own, None if parameters.params is None else params_stride(parameters.params, decay))
+        return _Parameters(own, params_stride(parameters.params, decay))

@@ -11,7 +11,16 @@ import numpy as np
 
 from bnnppl.methods.method import Result
 from bnnppl.methods.training import default_batch_size
-from bnnppl.methods.variational.base import NegativeElbo, Parameters, Sizes, Variational, gentle, params_stride
+from bnnppl.methods.variational.base import (
+    NegativeElbo,
+    Parameters,
+    Sizes,
+    Variational,
+    fitted_params,
+    gentle,
+    params_stride,
+    params_to_learn,
+)
 from bnnppl.methods.variational.elbo import elbo_terms, is_cold
 from bnnppl.posterior import GaussianDraws
 from bnnppl.program import Program
@@ -55,12 +64,11 @@ class MeanField(Variational):
         placement = find_placement(program.model, self.local_convolutions) if is_local else None
         elbo = _MeanFieldElbo(Sizes.of(program, runner.start), placement, self.warmup_steps)
         scale = self.initial_scale * runner.start.spread * min(program.temperature, 1) ** 0.5
-        params = np.asarray(program.params) if program.learns_params else None
-        first = Parameters(runner.starting_points(1)[0], np.log(scale), params)
+        first = Parameters(runner.starting_points(1)[0], np.log(scale), params_to_learn(program))
         trained = self.optimise(program, runner, elbo, first, batch_size)
-        loc, log_scale, params = trained.parameters
+        loc, log_scale, learned = trained.parameters
         seeds, scale = GaussianDraws.seeds(runner.rng(), self.draws), np.exp(log_scale)
-        predictor = GaussianDraws(seeds, loc, scale, np.asarray(program.params) if params is None else params)
+        predictor = GaussianDraws(seeds, loc, scale, fitted_params(program, learned))
         path = "general" if placement and placement.index else program.path(batch_size)
         return self.result(program, runner, trained, predictor, path)
 
@@ -81,10 +89,8 @@ class _MeanFieldElbo(NegativeElbo):
     def strides(self, parameters: Parameters, decay: jax.Array) -> Parameters:
         """A mean first moves in proportion to its size, and in the end in proportion to its own scale."""
         loc, log_scale, params = parameters
-        of_means = self.sizes.stride(loc, decay) + jnp.where(
-            self.sizes.is_real, 3 * gentle(decay) * jnp.exp(log_scale), 0
-        )
-        return Parameters(of_means, gentle(decay), None if params is None else params_stride(params, decay))
+        by_scale = jnp.where(self.sizes.is_real, 3 * gentle(decay) * jnp.exp(log_scale), 0)
+        return Parameters(self.sizes.stride(loc, decay) + by_scale, gentle(decay), params_stride(params, decay))
 
 
 def _signed_normal(tick: Tick, sign: int, shape: tuple[int, ...], stream: int) -> jax.Array:
