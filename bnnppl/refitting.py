@@ -15,7 +15,7 @@ from bnnppl.nn.settings import whole
 from bnnppl.posterior import Posterior, Predictor, SeededDraws
 from bnnppl.program import Model, Numerics, Scaling, Traced, build_program
 from bnnppl.program.graph import KEY, Graph, X, Y
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order
 from bnnppl.runner import Earlier, Runner, one_blas_thread
 
@@ -148,6 +148,6 @@ def _end_points(traced: Traced, result: Result, unconstraining: tuple[Graph, Inp
     return np.where(np.isfinite(weights), weights, start.centre), np.where(np.isfinite(params), params, start.params)
 
 
-@jax.jit(static_argnums=(0, 1), compiler_options=QUICK_COMPILE)
+@compiled(static=(0, 1), quick=True)
 def _flat(model: Model, graph: Graph, x: Inputs, y: jax.Array, draw: Predictor) -> dict[str, jax.Array]:
     return graph.evaluate(graph.outputs, graph.bind({**draw.values(model), X: x, Y: y, KEY: jax.random.key(0)}))

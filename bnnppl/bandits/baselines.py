@@ -15,7 +15,7 @@ from bnnppl.methods.trained import MAP
 from bnnppl.nn.network import Network
 from bnnppl.posterior import Posterior, Predictor
 from bnnppl.program import Model
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import pad
 from bnnppl.runner import one_blas_thread
 
@@ -136,6 +136,6 @@ class NeuralLinearAgent(_Trained):
         return self._regressions.sample(features, self._rng)
 
 
-@jax.jit(static_argnums=0, compiler_options=COMPILE)
+@compiled(static=0)
 def _features(model: Model, draw: Predictor, x: jax.Array) -> jax.Array:
     return draw.run(model, model.predictive_graph(x), x, "sites")["features"]

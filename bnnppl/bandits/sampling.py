@@ -15,7 +15,7 @@ from bnnppl.methods import Method, resolve
 from bnnppl.nn.settings import whole
 from bnnppl.posterior import Posterior, Predictor, statistics
 from bnnppl.program import Model, Scaling
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs
 from bnnppl.program.scaling import Affine
 from bnnppl.refitting import Refitter
@@ -108,6 +108,6 @@ def evaluate(function: Callable[..., jax.Array], posterior: Posterior, draw: int
         return np.asarray(function(traced.model, posterior.predictor.select(draw), traced.inputs(x)), float)
 
 
-@jax.jit(static_argnums=0, compiler_options=COMPILE)
+@compiled(static=0)
 def _mean(model: Model, draw: Predictor, x: jax.Array) -> jax.Array:
     return statistics.mean(draw.run(model, model.predictive_graph(x), x, "distribution"), (len(x), *model.site_shape))

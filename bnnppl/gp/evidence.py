@@ -10,7 +10,7 @@ from scipy import linalg
 
 from bnnppl.errors import InferenceError
 from bnnppl.gp.kernel import DOUBLE, Kernel, compiled_gram
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import pad, padded_count
 
 _STARTS = 16  # random ones are tried, and the best two are optimised, as is the plain guess
@@ -82,6 +82,6 @@ def maximise_evidence(kernel: Kernel, noise: float | None, x: np.ndarray, y: np.
     return fitted, float(noise)
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def _pull_back(kernel: Kernel, x: jax.Array, slope: jax.Array) -> Kernel:
     return jax.grad(lambda kernel: (kernel.gram(x, x) * slope).sum())(kernel)

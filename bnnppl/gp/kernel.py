@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
-from bnnppl.program.numerics import COMPILE, Numerics
+from bnnppl.program.numerics import Numerics, compiled
 from bnnppl.program.rows import as_inputs
 
 DOUBLE = Numerics("float64")
@@ -151,7 +151,7 @@ class Product(_Pair):
         return " * ".join(f"({part})" if isinstance(part, Sum) else str(part) for part in (self.left, self.right))
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def compiled_gram(kernel: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
     return kernel.gram(a, b)
 

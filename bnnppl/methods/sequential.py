@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -20,7 +19,7 @@ from bnnppl.methods.variational.matrix_normal import MatrixNormalDraws
 from bnnppl.posterior import GaussianDraws, MomentDraws, Posterior, WeightDraws
 from bnnppl.program import Model, Traced, build_program
 from bnnppl.program.graph import KEY, Graph, X, Y
-from bnnppl.program.numerics import QUICK_COMPILE, run_once
+from bnnppl.program.numerics import compiled, run_once
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.program.sequential import Correlated, GaussianPrior
 
@@ -184,7 +183,7 @@ def _from_draws(earlier: Posterior, traced: Traced, x: Inputs, y: np.ndarray) ->
     return GaussianPrior.of(model, loc, scale, blocks) if is_alike else None
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _unconstrain(graph: Graph, draws: dict[str, Any], shared: dict[str, Any]) -> jax.Array:
     return jax.vmap(lambda draw: graph("weights", {**draw, **shared, KEY: jax.random.key(0)}))(draws)
 

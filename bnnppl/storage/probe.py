@@ -13,7 +13,7 @@ from bnnppl import kernels
 from bnnppl.errors import DataError, ModelError
 from bnnppl.posterior import MomentDraws, Posterior, Prediction, Predictor
 from bnnppl.posterior.normalised import with_held_statistics
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.storage.draws import centre_of, is_distribution
 from bnnppl.storage.records import Probe
@@ -114,6 +114,6 @@ def _noise(distribution: Predictor) -> np.ndarray:
         return np.asarray(_normals(distribution.draws[-1, -1]))
 
 
-@jax.jit(compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _normals(seed: jax.Array) -> jax.Array:
     return jax.random.normal(jax.random.wrap_key_data(seed, impl="threefry2x32"), (4,))

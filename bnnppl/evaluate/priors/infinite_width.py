@@ -17,7 +17,7 @@ from bnnppl.methods import Method, Result
 from bnnppl.methods.functional.functions import constant_noise, observed
 from bnnppl.posterior import Findings, SeededDraws
 from bnnppl.program import Program, Site
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.runner import Runner
 
 # Unconstrained values of the noise's site, about its prior's centre. With 10,000 rows, its posterior spans a few.
@@ -87,7 +87,7 @@ def _counted_rows(program: Program, weights: np.ndarray) -> tuple[np.ndarray, np
     return x[counted], y[counted]
 
 
-@jax.jit(static_argnums=1, compiler_options=QUICK_COMPILE)
+@compiled(static=1, quick=True)
 def _noise_grid(program: Program, site: Site | None, centre: jax.Array, entry: int) -> Any:
     """Along one entry of the noise's site: its values, their log prior, and the noise of each output."""
 

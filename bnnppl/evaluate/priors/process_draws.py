@@ -13,7 +13,7 @@ from bnnppl.posterior.moments import run_given_mean
 from bnnppl.program import Model
 from bnnppl.program.graph import Graph, X
 from bnnppl.program.layers import find_layers
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs
 from bnnppl.pytree import pytree, static
 
@@ -105,9 +105,9 @@ def _first_inputs(graph: Graph, x: Inputs) -> jax.Array:
     return find_layers(graph)[0].inputs(graph, graph.bind({X: x}))
 
 
-first_inputs = jax.jit(_first_inputs, static_argnums=0, compiler_options=COMPILE)
+first_inputs = compiled(static=0)(_first_inputs)
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def _functions(solution: Solution, x: jax.Array, seeds: jax.Array, noises: jax.Array) -> jax.Array:
     return solution.functions(x.astype(float), seeds, noises)

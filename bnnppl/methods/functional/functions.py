@@ -12,7 +12,7 @@ from bnnppl.errors import DataError, ModelError
 from bnnppl.gp.kernel import as_columns
 from bnnppl.program import Batch, Model, Program
 from bnnppl.program.graph import X, Y
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import is_bernoulli, is_categorical, is_classifier
 from bnnppl.program.rows import Inputs, count, take
 
@@ -94,7 +94,7 @@ def filled_in(x: Inputs, y: np.ndarray, counted: np.ndarray, rows: np.ndarray) -
     return y
 
 
-@jax.jit(compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def observed(program: Program, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The targets of the padded rows, and the weight of each one's term: 0 where it is masked. Both (rows, -1)."""
     data = program.data

@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from bnnppl.methods.functional.functions import function_at, unlabelled
 from bnnppl.program import LayerCall, Program
-from bnnppl.program.numerics import COMPILE, QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.placement import Placement, find_placement
 from bnnppl.program.rows import Inputs, take
 from bnnppl.runner import Runner, Tick
@@ -115,7 +115,7 @@ class _LevenbergMarquardt:
         return state.damping
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def _assess(program: Program, weights: jax.Array, x: Inputs, values: Any, spread: Any, signs: Any) -> Any:
     errors, pull_back = jax.vjp(lambda weights: (function_at(program, weights, x) - values) / spread, weights)
     squares = jax.lax.map(lambda sign: pull_back(sign)[0] ** 2, signs)
@@ -139,7 +139,7 @@ def _steeper(program: Program, weights: np.ndarray, x: Inputs, steepness: float)
     return moved
 
 
-@jax.jit(static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _first_layer(placement: Placement, program: Program, weights: jax.Array, x: Inputs) -> Any:
     calls = []
 

@@ -17,7 +17,7 @@ from bnnppl.methods.method import Method, Result
 from bnnppl.posterior import Findings, MomentDraws
 from bnnppl.posterior.moments import propagate
 from bnnppl.program import Program
-from bnnppl.program.numerics import COMPILE, QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import take
 from bnnppl.runner import Runner, Tick
 from bnnppl.runner.progress import progress_bar
@@ -161,7 +161,7 @@ def _prior_of(network: ReluNetwork, program: Program, point: jax.Array) -> _Prio
     return _Prior(loc, scale, means, spreads, [spread**2 for spread in spreads], constant_noise(program, point))
 
 
-_prior = jax.jit(_prior_of, static_argnums=0, compiler_options=QUICK_COMPILE)
+_prior = compiled(static=0, quick=True)(_prior_of)
 
 
 def _first_means(
@@ -227,7 +227,7 @@ def _revised(
     return point, new, state._replace(means=means, variances=variances, noise=new.noise)
 
 
-@jax.jit(static_argnums=0, compiler_options=COMPILE)
+@compiled(static=0)
 def _cost_of_settings(
     network: ReluNetwork, program: Program, point: jax.Array, counts: Any, errors: Any, precisions: Any, pulls: Any
 ) -> tuple[jax.Array, jax.Array]:

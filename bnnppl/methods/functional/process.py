@@ -18,7 +18,7 @@ from bnnppl.methods.functional.functions import class_count, contrasts
 from bnnppl.program import Model, Scaling
 from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.model import first_line
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, count, take
 from bnnppl.program.scaling import Affine
 from bnnppl.pytree import pytree, static
@@ -129,7 +129,7 @@ class ImplicitProcess:
         return -log_density.mean(1).sum(), -scores / functions.shape[1], jitter
 
 
-@jax.jit(compiler_options=COMPILE)
+@compiled()
 def _many_samples(process: ImplicitProcess, seed: jax.Array, x: Inputs) -> jax.Array:
     return process.sample(jax.random.key(seed), x, _MOMENT_DRAWS)
 

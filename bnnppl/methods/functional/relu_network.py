@@ -16,7 +16,7 @@ from bnnppl.program import Model, Program
 from bnnppl.program.chain import recognise, stages
 from bnnppl.program.graph import ROWS, X
 from bnnppl.program.layers import find_layers
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.placement import Placement, find_placement
 
 
@@ -57,7 +57,7 @@ class ReluNetwork:
         return flat
 
 
-@jax.jit(compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def first_inputs(program: Program) -> jax.Array:
     """What the first layer sees of each padded row."""
     graph = program.model.likelihood_graph(program.data.x, program.data.y)
@@ -117,7 +117,7 @@ def _structure(model: Model) -> ReluNetwork:
     return ReluNetwork(placement, (1.0, *recognised[1]), tuple(site.name for site in sites))
 
 
-@jax.jit(static_argnums=0, compiler_options=QUICK_COMPILE)
+@compiled(static=0, quick=True)
 def _prior_changes(network: ReluNetwork, program: Program, point: jax.Array, normals: jax.Array) -> dict[str, Any]:
     loc, scale = network.prior(program, point)
     return jax.tree.map(jnp.subtract, program.prior_terms(loc + scale * normals), program.prior_terms(loc))

@@ -10,7 +10,6 @@ The methods differ in the form of P and in their estimate of the likelihood's He
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ from bnnppl.methods.variational.elbo import is_cold
 from bnnppl.methods.variational.expectations import expected_log_prior
 from bnnppl.program import Program
 from bnnppl.program.layout import Layout
-from bnnppl.program.numerics import QUICK_COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.pytree import pytree, static
 from bnnppl.runner import Runner, Tick
 
@@ -193,7 +192,7 @@ class _NaturalStep(Update):
         return (misfit + prior) / program.temperature - entropy, gradients, hessian
 
 
-@partial(jax.jit, compiler_options=QUICK_COMPILE)
+@compiled(quick=True)
 def _first_precision(update: _NaturalStep, program: Program, loc: jax.Array, rows: jax.Array | None) -> Any:
     batch = program.data if rows is None else program.batch(rows)
     least = update.warmth(0) / (_FIRST_SCALE * update.sizes.spread) ** 2
