@@ -13,3 +13,12 @@ def _release_compiled_code():
     """Thousands of compiled programs would exhaust the memory mappings that one process may have."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def on_the_cpu():
+    """For tests of code that only the CPU runs. Unlike `jax.default_device`, this holds in every thread."""
+    before = jax.config.jax_default_device
+    jax.config.update("jax_default_device", jax.devices("cpu")[0])
+    yield
+    jax.config.update("jax_default_device", before)

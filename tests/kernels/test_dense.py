@@ -16,7 +16,10 @@ from bnnppl import kernels
 from bnnppl.kernels import Activation, DenseChain, ffi, host
 from bnnppl.kernels.chain import ACTIVATIONS
 
-pytestmark = pytest.mark.skipif(host.vector_unit() is None, reason="no supported vector unit")
+pytestmark = [
+    pytest.mark.usefixtures("on_the_cpu"),
+    pytest.mark.skipif(host.vector_unit() is None, reason="no supported vector unit"),
+]
 
 PLAIN = {
     "identity": lambda x: x,

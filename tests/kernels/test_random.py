@@ -8,6 +8,7 @@ from scipy import stats
 
 from bnnppl.kernels import host, normal
 
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
 needs_kernel = pytest.mark.skipif(host.vector_unit() is None, reason="no supported vector unit")
 
 

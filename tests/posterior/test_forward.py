@@ -12,7 +12,10 @@ from bnnppl import kernels
 from bnnppl.posterior import forward, prediction
 from tests.problems import weight
 
-pytestmark = pytest.mark.skipif(not kernels.is_faster(kernels.DenseChain((3, 1), ()), 1000), reason="no kernel here")
+pytestmark = [
+    pytest.mark.usefixtures("on_the_cpu"),
+    pytest.mark.skipif(not kernels.is_faster(kernels.DenseChain((3, 1), ()), 1000), reason="no kernel here"),
+]
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(150, 3)).astype(np.float32)

@@ -38,6 +38,7 @@ def test_values_and_derivatives_with_padding_and_a_last_chunk_that_overlaps(monk
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3), ours, theirs)
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_bytes_go_through_the_fused_kernel_in_chunks(monkeypatch):
     x = np.random.default_rng(0).integers(256, size=(300, 8, 8), dtype=np.uint8)
     program, weights = program_of(bp.nn.mlp(8, likelihood="categorical"), x, np.arange(300) % 3)

@@ -13,6 +13,8 @@ from bnnppl.program import convolution_forms, substitutes
 from bnnppl.program.graph import Graph
 from bnnppl.program.numerics import QUICK_COMPILE
 
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
 compiled = partial(jax.jit, compiler_options=QUICK_COMPILE)
 LAST = ("NHWC", "HWIO", "NHWC")
 

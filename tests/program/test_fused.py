@@ -15,6 +15,8 @@ from bnnppl.program import Numerics, build_program, trace_model
 from bnnppl.program.fused import FusedPath
 from tests.problems import network, observe, program_of, wave_data, weight
 
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
 ACTIVATIONS = {
     "relu": lambda z: jnp.maximum(z, 0),
     "leaky_relu": lambda z: jax.nn.leaky_relu(z, 0.2),

@@ -31,6 +31,7 @@ def model_of(library, prior):
 
 
 @pytest.mark.parametrize("library", WRAPPERS)
+@pytest.mark.usefixtures("on_the_cpu")
 def test_layers_are_discovered_and_fused(library):
     program, weights = program_of(model_of(library, dist.Normal(0, 1)), X, Y)
     assert [layer.shape for layer in program.layers] == [(2, 8), (8, 1)]

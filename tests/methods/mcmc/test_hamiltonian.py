@@ -52,6 +52,7 @@ def test_a_constrained_site_gets_its_jacobian():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("on_the_cpu")
 def test_the_fused_path_and_double_precision_give_the_same_network_posterior():
     x, y = wave_data()
     fused, general = (bp.fit(network, x, y, bp.NUTS(warmup=300), dtype=dtype) for dtype in ("float32", "float64"))

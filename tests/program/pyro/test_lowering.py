@@ -64,6 +64,7 @@ def test_the_language_is_detected_through_wrappers_and_before_any_statement():
         (3, nn.GELU(), lambda f: dist.Categorical(logits=f.log_softmax(-1))),
     ],
 )
+@pytest.mark.usefixtures("on_the_cpu")
 def test_linear_layers_take_the_one_pass_kernel(outputs, activation, likelihood):
     net = bayesian(nn.Sequential(nn.Linear(3, 16), activation, nn.Linear(16, outputs)))
 
