@@ -13,9 +13,9 @@ from bnnppl.methods.mcmc.checks import divergence_findings, precision_hints
 from bnnppl.methods.mcmc.hamiltonian import MAX_ENERGY_ERROR
 from bnnppl.methods.mcmc.isokinetic import Particle, dimension
 from bnnppl.methods.mcmc.microcanonical import TOLERATED, Microcanonical, Plan, State, Tally
-from bnnppl.methods.mcmc.start import optimised_starts
 from bnnppl.methods.method import require_finite_start
 from bnnppl.methods.sampler import Chains, Sampler
+from bnnppl.methods.start import optimised_starts
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.runner import Runner

@@ -17,6 +17,7 @@ from bnnppl.methods.sgmcmc.kernel import Langevin, WarmUp
 from bnnppl.methods.sgmcmc.schedules import Decaying, Given, Schedule
 from bnnppl.methods.sgmcmc.temperatures import hottest, judge_temperatures
 from bnnppl.methods.sgmcmc.tuning import MIN_WARMUP, Plan
+from bnnppl.methods.start import optimised_starts
 from bnnppl.posterior import Findings
 from bnnppl.program import Program
 from bnnppl.runner import Runner
@@ -25,6 +26,7 @@ GradientNoise = Literal["zero", "diagonal"]
 
 _DRAWS = 250
 _DECAY_DRAWS = 100
+_DESCENT_STEPS = 1_500
 _FAILED_SHARE = 0.01  # more undone or divergent steps than this bias the draws
 _BLOWN_UP = 1e4  # times the target temperature, or times 1 in a cold run, where batch noise alone can be that much
 
@@ -89,7 +91,7 @@ class StochasticGradient(Sampler):
     def warm_up(self, program: Program, runner: Runner) -> Chains:
         (kernel, thin), rng = self.kernel(program), runner.rng()
         tuner, steps = WarmUp(kernel.plan), kernel.plan.steps
-        firsts = [tuner.start(program, runner.start, weights, rng) for weights in runner.starting_points(self.chains)]
+        firsts = [tuner.start(program, runner.start, weights, rng) for weights in self._starts(program, runner, kernel)]
         states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
         if runner.earlier is not None:
             geometry = runner.earlier.state.states.tuning.geometry
@@ -132,6 +134,12 @@ class StochasticGradient(Sampler):
         hint = "A larger `batch_size` allows longer steps, and a larger `thin` gives a longer run in the same memory."
         return Findings(checks, tuple(faults), tuple(warnings), (hint,))
 
+    def _starts(self, program: Program, runner: Runner, kernel: Langevin) -> np.ndarray:
+        """On images, the steps that gradient noise allows are too short to train a network in a default warm-up."""
+        if self.warmup is None and runner.earlier is None and program.model.has_convolutions:
+            return optimised_starts(program, runner, self.chains, _DESCENT_STEPS, kernel.batch_size)
+        return runner.starting_points(self.chains)
+
     @property
     def _corrects_noise(self) -> bool:
         return self.gradient_noise == "diagonal"
@@ -154,10 +162,10 @@ class StochasticGradient(Sampler):
 
 
 def _default_steps(program: Program, batch_size: int) -> int:
-    """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs, or 8 on images."""
+    """A chain's steps after warm-up: seconds' worth for a small network, and at least 50 epochs, or 5 on images."""
     rows = program.planned_rows
     if program.model.has_convolutions:  # a filter's weights are used at every position, so steps are dear
-        return int(max(3_750, 8 * rows / batch_size))
+        return int(max(2_500, 5 * rows / batch_size))
     work = program.size * (batch_size + 100)  # moving a weight costs about as much as 100 rows of its gradient
     longest = np.clip(150 * rows, 40_000, 150_000)  # rows narrow the posterior, and so shorten the step
     return int(max(np.clip(1.5e10 / work, 7_500, longest), 50 * rows / batch_size))

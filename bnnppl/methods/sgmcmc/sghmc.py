@@ -15,8 +15,9 @@ class SGHMC(StochasticGradient):
     `diagnose` reports each site's kinetic and configurational temperatures, which should be near `temperature`.
 
     Args:
-        warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run.
-        thin: Steps between draws. None: 15 or more, by the number of rows and the cost of a step.
+        warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run,
+            after 1,500 steps of Adam if the network has convolutions.
+        thin: Steps between draws. None: 10 or more, by the number of rows and the cost of a step.
         batch_size: None: a fifth of the rows, but from 32 to 512, or to 128 with convolutions. Never more than all.
         step_size: h, in units of the mass. None finds it from the curvature and the gradient's noise. Under the
             identity mass, a learning rate on the mean loss of N rows is h²N. A function, such as an Optax schedule,

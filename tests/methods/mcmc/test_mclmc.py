@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import bnnppl as bp
 from bnnppl.methods.mcmc.isokinetic import Particle, kick, trajectory
-from bnnppl.methods.mcmc.start import optimised_starts
+from bnnppl.methods.start import optimised_starts
 from bnnppl.program import Numerics, build_program, trace_model
 from bnnppl.runner import Runner
 from tests.methods.mcmc.test_hamiltonian import assert_matches

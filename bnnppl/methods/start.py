@@ -1,4 +1,4 @@
-"""Optimised starting points."""
+"""Optimised starting points for samplers."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import optax
 
-from bnnppl.methods.mcmc.hamiltonian import potential_and_gradient
 from bnnppl.methods.training import train
 from bnnppl.program import Program
 from bnnppl.pytree import pytree
@@ -26,16 +25,18 @@ class _Potential:
         return optax.scale_by_adam(b2=0.99)
 
     def gradient(self, program: Program, parameters: Any, tick: Tick) -> tuple[jax.Array, Any]:
-        return potential_and_gradient(program, parameters)
+        return jax.value_and_grad(lambda weights: -program.log_density(weights, tick.batch))(parameters)
 
     def strides(self, parameters: Any, decay: jax.Array) -> Any:
         return decay * self.spread
 
 
-def optimised_starts(program: Program, runner: Runner, chains: int) -> np.ndarray:
+def optimised_starts(
+    program: Program, runner: Runner, chains: int, steps: int = _STEPS, batch_size: int | None = None
+) -> np.ndarray:
     """(chains, size): random points after a short descent by Adam. What the user gave with `init` stays as it is."""
     points, given = runner.starting_points(chains), runner.start.given
     is_free = np.ones(program.size, bool) if given is None else np.isnan(given[0])
     objective = _Potential(runner.start.spread * is_free)
-    members = train(program, runner, objective, list(points), step_size=_STEP_SIZE, steps=_STEPS)
+    members = train(program, runner, objective, list(points), step_size=_STEP_SIZE, steps=steps, batch_size=batch_size)
     return np.stack([member.parameters for member in members])
