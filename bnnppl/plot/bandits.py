@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnnppl.errors import DataError
-from bnnppl.plot.style import GREY, PALETTE, STYLE
+from bnnppl.plot.style import GREY, PALETTE, styled
 from bnnppl.text import plain
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ _UNIFORM = "uniform"
 _COLUMNS = 3
 
 
-@mpl.rc_context(STYLE)
+@styled
 def regret(runs: Run | Iterable[Run] | Mapping[str, Run | Iterable[Run]], *, axes: Any = None) -> Axes | Figure:
     """Cumulative regret against the step, from `bnnppl.bandits`.
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bnnppl.errors import DataError
-from bnnppl.plot.style import GREY, INK, PALETTE, STYLE
+from bnnppl.plot.panels import grid
+from bnnppl.plot.style import DASHES, GREY, INK, PALETTE, styled
 from bnnppl.text import plain
 
 if TYPE_CHECKING:
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
 _SIZE = (3.7, 2.9)
 _LINES, _BARS = 12, 30  # how many draws are shown
 _MOST_TICKS = 20
-_DASHED: dict[str, Any] = {"color": GREY, "linestyle": (0, (4, 2)), "linewidth": 0.8}
+_DASHED: dict[str, Any] = {"color": GREY, "linestyle": DASHES, "linewidth": 0.8}
 _DOTS: dict[str, Any] = {"fmt": "o", "markersize": 4, "elinewidth": 1, "color": PALETTE[0]}
 _JOINED: dict[str, Any] = _DOTS | {"fmt": "o-"}
-_styled = mpl.rc_context(STYLE)
 
 
-@_styled
+@styled
 def prior_check(result: evaluate.PriorCheck, *, axes: Sequence[Axes] | None = None) -> Figure:
     """`prior_draws` along each feature and, for a classifier, `class_shares`."""
-    figure, panels = _grid(axes, 1, len(result.curves) + (result.class_shares is not None))
+    count = len(result.curves) + (result.class_shares is not None)
+    figure, panels = grid(axes, count, count, _SIZE)
     for number in range(len(result.curves)):
         prior_draws(result, number, axes=panels[number])
     if result.class_shares is not None:
@@ -37,7 +37,7 @@ def prior_check(result: evaluate.PriorCheck, *, axes: Sequence[Axes] | None = No
     return figure
 
 
-@_styled
+@styled
 def prior_draws(result: evaluate.PriorCheck, feature: int = 0, *, axes: Axes | None = None) -> Axes:
     """Some function draws and their 90% band, with the targets as dots. `feature` counts through `result.curves`."""
     axes, curves = _one(axes), result.curves[feature]
@@ -50,7 +50,7 @@ def prior_draws(result: evaluate.PriorCheck, feature: int = 0, *, axes: Axes | N
     return _labelled(axes, curves.x_label, curves.y_label)
 
 
-@_styled
+@styled
 def class_shares(result: evaluate.PriorCheck, *, axes: Axes | None = None) -> Axes:
     """A bar for each of some draws, cut by its mean class probabilities, and a last one for the data."""
     if result.class_shares is None:
@@ -77,13 +77,13 @@ def class_shares(result: evaluate.PriorCheck, *, axes: Axes | None = None) -> Ax
     return _labelled(axes, "", "share of the probability")
 
 
-@_styled
+@styled
 def prior_correlations(
     result: evaluate.PriorCorrelations, between: str | None = None, *, axes: Sequence[Axes] | None = None
 ) -> Figure:
     """`correlation_map` with a row of panels for each model, and a column for each scale."""
     models, scales = (len(result.table.index.unique(level)) for level in ("model", "scale"))
-    figure, panels = _grid(axes, models, scales, (2.9, 2.4))
+    figure, panels = grid(axes, models * scales, scales, (2.9, 2.4))
     for panel, (model, scale) in zip(panels, result.table.index, strict=True):
         correlation_map(result, model, scale, between, axes=panel)
         name = f"{plain(model, 24)}, " * (models > 1)
@@ -91,7 +91,7 @@ def prior_correlations(
     return figure
 
 
-@_styled
+@styled
 def correlation_map(
     result: evaluate.PriorCorrelations,
     model: str,
@@ -115,7 +115,7 @@ def correlation_map(
     return _labelled(axes, "class" if between == "classes" else "rows, by target", "")
 
 
-@_styled
+@styled
 def width_sweep(result: evaluate.WidthSweep, *, axes: Axes | None = None) -> Axes:
     """The distance from the limit against the width. Each bar spans the distances that endless draws could give."""
     axes, table = _one(axes), result.table
@@ -126,7 +126,7 @@ def width_sweep(result: evaluate.WidthSweep, *, axes: Axes | None = None) -> Axe
     return _labelled(axes, "width", "W2 from the infinite-width limit")
 
 
-@_styled
+@styled
 def linearity(result: evaluate.Linearity, *, axes: Axes | None = None) -> Axes:
     """The violation at each input, with two standard errors. Those of a linear mean straddle zero."""
     axes = _one(axes)
@@ -136,7 +136,7 @@ def linearity(result: evaluate.Linearity, *, axes: Axes | None = None) -> Axes:
     return _labelled(axes, "average of the two predictive means", "mean at halfway targets, less that")
 
 
-@_styled
+@styled
 def compare_models(result: evaluate.ModelComparison, *, axes: Axes | None = None) -> Axes:
     """Each model's log-likelihood less the best one's, with two paired standard errors."""
     table = result.table
@@ -150,7 +150,7 @@ def compare_models(result: evaluate.ModelComparison, *, axes: Axes | None = None
     return _labelled(axes, "log-likelihood per row, less the best", "")
 
 
-@_styled
+@styled
 def temperature_sweep(result: evaluate.TemperatureSweep, *, axes: Axes | None = None) -> Axes:
     """The log-likelihood at each temperature less that at 1, with two paired standard errors."""
     axes, table = _one(axes), result.table
@@ -160,19 +160,8 @@ def temperature_sweep(result: evaluate.TemperatureSweep, *, axes: Axes | None = 
     return _labelled(axes, str(table.index.name).replace("_", " "), "log-likelihood per row, less T = 1's")
 
 
-def _grid(axes: Any, rows: int, columns: int, size: tuple[float, float] = _SIZE) -> tuple[Any, list[Axes]]:
-    """The given axes, or a new figure with panels of `size` inches."""
-    if axes is None:
-        import matplotlib.pyplot as plt
-
-        axes = plt.subplots(rows, columns, figsize=(size[0] * columns, size[1] * rows), layout="constrained")[1]
-    if len(panels := list(np.ravel(np.asarray(axes, dtype=object)))) != rows * columns:
-        raise ValueError(f"This plot has {rows * columns} panels, but axes holds {len(panels)}.")
-    return panels[0].figure, panels
-
-
 def _one(axes: Axes | None, size: tuple[float, float] = _SIZE) -> Axes:
-    return _grid(axes, 1, 1, size)[1][0]
+    return grid(axes, 1, 1, size)[1][0]
 
 
 def _labelled(axes: Axes, x: str, y: str) -> Axes:

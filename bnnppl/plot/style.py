@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import matplotlib as mpl
+
 INK, GREY = "#1f2933", "#7b8794"
 # Paul Tol's colours for readers with any kind of colour vision.
 PALETTE = (
@@ -18,6 +20,7 @@ PALETTE = (
     "#ee3377",
     "#ddaa33",
 )
+DASHES = (0, (4, 2))
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -39,3 +42,4 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.handlelength": 1.2,
 }
+styled = mpl.rc_context(STYLE)  # a decorator

@@ -5,12 +5,11 @@ it; a plot of several takes a sequence of axes, one for each panel, and returns 
 names to colours.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,7 +18,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from bnnppl.errors import DataError
-from bnnppl.plot.style import GREY, PALETTE, STYLE
+from bnnppl.plot.panels import grid
+from bnnppl.plot.style import DASHES, GREY, PALETTE, styled
 from bnnppl.text import plain
 
 Colours = Mapping[str, str] | None
@@ -34,12 +34,12 @@ _LABELS = {
     "std": "Predictive sd",
     "epistemic_std": "Epistemic sd",
 }
-_DASHED: dict[str, Any] = {"linestyle": (0, (4, 2)), "linewidth": 0.8}
+_DASHED: dict[str, Any] = {"linestyle": DASHES, "linewidth": 0.8}
 _LONGEST_NAME = 30
-_styled = mpl.rc_context(STYLE)
+_panels = partial(grid, footer=0.3)  # for a legend
 
 
-@_styled
+@styled
 def scores(table: pd.DataFrame, *, colours: Colours = None, axes: Sequence[Axes] | None = None) -> Figure:
     """A panel for each score, with a row for each method."""
     _require(table, "scores", "method")
@@ -51,7 +51,7 @@ def scores(table: pd.DataFrame, *, colours: Colours = None, axes: Sequence[Axes]
     return figure
 
 
-@_styled
+@styled
 def out_of_distribution(table: pd.DataFrame, *, colours: Colours = None, axes: Axes | None = None) -> Axes:
     """Each method's AUROC. The dashed line is a guess."""
     _require(table, "out_of_distribution", "method")
@@ -61,7 +61,7 @@ def out_of_distribution(table: pd.DataFrame, *, colours: Colours = None, axes: A
     return axes
 
 
-@_styled
+@styled
 def calibration(table: pd.DataFrame, *, colours: Colours = None, axes: Axes | None = None) -> Axes:
     """The reliability curves. Below the diagonal, a method is overconfident."""
     are_classes = "accuracy" in table
@@ -74,7 +74,7 @@ def calibration(table: pd.DataFrame, *, colours: Colours = None, axes: Axes | No
     return axes
 
 
-@_styled
+@styled
 def shift(
     table: pd.DataFrame,
     score: str | Sequence[str] = "log_likelihood",
@@ -101,7 +101,7 @@ def shift(
     return figure
 
 
-@_styled
+@styled
 def referral(table: pd.DataFrame, *, colours: Colours = None, axes: Sequence[Axes] | None = None) -> Figure:
     """Accuracy and AUC, or the RMSE, against the share of rows kept. The dashed lines are random referral."""
     _require(table, "referral", "method", "kept")
@@ -117,7 +117,7 @@ def referral(table: pd.DataFrame, *, colours: Colours = None, axes: Sequence[Axe
     return figure
 
 
-@_styled
+@styled
 def uncertainty_cdf(table: pd.DataFrame, *, colours: Colours = None, axes: Axes | None = None) -> Axes:
     """The distribution functions, dashed inside and solid outside. A good detector's two curves lie far apart."""
     _require(table, "uncertainty_cdf", "method", "data", "share")
@@ -143,24 +143,6 @@ def _scores_in(table: pd.DataFrame) -> list[str]:
 
 def _label(score: str) -> str:
     return _LABELS.get(score, plain(score).replace("_", " ").capitalize())
-
-
-def _panels(
-    axes: Sequence[Axes] | None, count: int, columns: int, size: tuple[float, float], **sharing: Any
-) -> tuple[Any, list[Axes]]:
-    """The given axes, or a new figure with `count` panels of `size` inches."""
-    if axes is not None:
-        if len(panels := list(np.ravel(np.asarray(axes, dtype=object)))) != count:
-            raise ValueError(f"This plot has {count} panels, but axes holds {len(panels)}.")
-        return panels[0].figure, panels
-    import matplotlib.pyplot as plt
-
-    rows = math.ceil(count / columns)
-    inches = (size[0] * columns, size[1] * rows + 0.3)
-    figure, grid = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **sharing)
-    for unused in grid.flat[count:]:
-        unused.remove()
-    return figure, list(grid.flat[:count])
 
 
 def _palette(table: pd.DataFrame, colours: Colours) -> dict[str, str]:

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from bnnppl.plot.style import GREY, INK, PALETTE, STYLE
+from bnnppl.plot.style import DASHES, GREY, INK, PALETTE, STYLE
 from bnnppl.text import plain
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _picture(draw: Callable[[Figure], Any], **options: Any) -> str:
 def bands(axes: Axes, view: View, band: Band, reference: Band, colour: str) -> None:
     """A method's mean and 90% band for the function, over the reference's."""
     axes.fill_between(view.grid, reference.low, reference.high, color=GREY, alpha=0.3, linewidth=0)
-    axes.plot(view.grid, reference.mean, color=INK, linewidth=1, linestyle=(0, (4, 2)))
+    axes.plot(view.grid, reference.mean, color=INK, linewidth=1, linestyle=DASHES)
     axes.fill_between(view.grid, band.low, band.high, color=colour, alpha=0.22, linewidth=0)
     axes.plot(view.grid, np.column_stack([band.low, band.high]), color=colour, linewidth=0.5)
     axes.plot(view.grid, band.mean, color=colour)
@@ -109,7 +109,7 @@ def distance_against(
         axes.plot([x, x], [gap.low, gap.high], color=colours[name], linewidth=1)
         axes.plot(x, gap.value, "o", color=colours[name], markersize=5)
     if np.isfinite(floor):
-        axes.axhline(floor, color=GREY, linewidth=0.8, linestyle=(0, (4, 2)))
+        axes.axhline(floor, color=GREY, linewidth=0.8, linestyle=DASHES)
     if np.isfinite(reference[1]):
         axes.plot(reference[1], 0, "D", color=INK, markersize=4.5, clip_on=False, zorder=3)
     axes.margins(x=0.12, y=0.12)
@@ -126,7 +126,7 @@ def calibration(
     axes: Axes, curves: Mapping[str, tuple[np.ndarray, np.ndarray]], colours: Mapping[str, str], labels: tuple[str, str]
 ) -> None:
     """How often events happened against the probability that they were given."""
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, linestyle=(0, (4, 2)))
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, linestyle=DASHES)
     for name, (stated, observed) in curves.items():
         axes.plot(stated, observed, "o-", color=colours[name], markersize=2.5, linewidth=1.1, clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, 1))
