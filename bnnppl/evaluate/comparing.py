@@ -19,7 +19,7 @@ from bnnppl.evaluate.priors.validation import fit_whole
 from bnnppl.evaluate.probes import Probes
 from bnnppl.evaluate.reference import extend_until_converged
 from bnnppl.evaluate.results import FLOOR, Result, Setting
-from bnnppl.evaluate.slices import name_columns
+from bnnppl.evaluate.slices import name_columns, name_target
 from bnnppl.evaluate.views import choose_views
 from bnnppl.evaluate.yardstick import Yardstick, average
 from bnnppl.methods import Method
@@ -80,7 +80,7 @@ def compare(
     far_rows = len(train.y) if data.model.coupling else FAR_ROWS
     far = far_inputs(train.x, far_rows, seed) if far is None else inputs_like(far, x, "far")
     columns = name_columns(train.x, rows.column_names(x) if feature_names is None else feature_names)
-    target_name = str(target_name or getattr(y, "name", None) or "y")
+    target_name = name_target(y, target_name)
 
     def run(method: Method, seed: int, params: Any = None) -> Posterior:
         posterior = fit_whole(model, *train, method, seed=seed, progress=progress, dtype=dtype, params=params)

@@ -10,8 +10,8 @@ import numpy as np
 
 from bnnppl import metrics
 from bnnppl.evaluate.holdout import Rows
-from bnnppl.metrics.calibration import LEVELS
-from bnnppl.metrics.scores import brier_terms, crps_terms
+from bnnppl.metrics.calibration import LEVELS, just_below
+from bnnppl.metrics.scores import brier_terms, crps_terms, known_rows, row_totals
 from bnnppl.posterior import Posterior, Prediction
 
 Outcomes = dict[str, np.ndarray]
@@ -47,32 +47,30 @@ def outcomes(posterior: Posterior, block: Rows, prediction: Prediction, are_coun
         cdf, samples = thinned.cdf, _samples(thinned, y)
         found["crps"] = crps_terms(samples, y)
         found["cdf"] = cdf(y)
-        # Just under y, not at y - 1: whole numbers may have a continuous likelihood.
-        found["below"] = cdf(y - 1e-6 * (1 + np.abs(y))) if are_counts else found["cdf"]
-    known = ~np.isnan(y).reshape(len(y), -1).all(1)
+        found["below"] = cdf(just_below(y)) if are_counts else found["cdf"]
+    known = known_rows(y)
     return {name: values[known] for name, values in found.items()}
 
 
 def score(blocks: Sequence[Outcomes]) -> Scores:
     found = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     y, columns = found["y"], {"log_likelihood": float(found["log_probs"].mean(dtype=float))}
-    terms, known = {"log_likelihood": found["log_probs"].astype(float)}, ~np.isnan(y)
+    terms = {"log_likelihood": found["log_probs"].astype(float)}
     if "probs" in found:
-        terms["brier"] = _by_row(brier_terms(found["probs"], y), known)
+        terms["brier"] = _by_row(brier_terms(found["probs"], y), y)
         columns["accuracy"] = metrics.accuracy(found["probs"], y)
         columns["calibration_error"] = metrics.calibration_error(found["probs"], y)
         diagram = metrics.reliability(found["probs"], y, _PLOTTED_BINS)
         return Scores(columns, HeldOut(y, found["probs"], terms), (diagram.confidence, diagram.accuracy))
     columns["rmse"] = metrics.rmse(found["mean"], y)
     columns["calibration_error"] = metrics.coverage_error(found["cdf"], found["below"])
-    terms["crps"] = _by_row(found["crps"][known], known)
+    terms["crps"] = _by_row(found["crps"][~np.isnan(y)], y)
     return Scores(columns, HeldOut(y, None, terms), (LEVELS, metrics.coverage(found["cdf"], LEVELS, found["below"])))
 
 
-def _by_row(terms: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _by_row(terms: np.ndarray, y: np.ndarray) -> np.ndarray:
     """From a term for each known target to the mean in each row."""
-    row = np.nonzero(known)[0]
-    return np.bincount(row, terms) / np.bincount(row)
+    return row_totals(terms, y) / row_totals(np.ones(len(terms)), y)
 
 
 def _samples(prediction: Prediction, y: np.ndarray) -> np.ndarray:

@@ -56,6 +56,10 @@ def name_columns(x: Inputs, names: Sequence[Any] | None) -> list[Column]:
     return [column._replace(name=str(name)) for column, name in zip(columns, names, strict=True)]
 
 
+def name_target(y: Any, name: str | None) -> str:
+    return str(name or getattr(y, "name", None) or "y")
+
+
 def choose_slices(train: Rows, columns: list[Column], count: int = 2) -> list[Slice]:
     """Slices along the continuous features that tell most about the target."""
     sample = train.take(slice(None, None, -(-len(train.y) // _MOST_ROWS)))

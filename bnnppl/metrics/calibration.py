@@ -64,6 +64,11 @@ def coverage_terms(cdf: ArrayLike, levels: ArrayLike, below: ArrayLike | None) -
     return np.divide(overlap.clip(0), high - low, out=inside, where=high > low)
 
 
+def just_below(y: np.ndarray) -> np.ndarray:
+    """Where the distribution function is P(Y < y). Not y - 1: whole numbers may have a continuous likelihood."""
+    return y - np.minimum(1e-6 * (1 + np.abs(y)), 0.75)
+
+
 def coverage_error(cdf: ArrayLike, below: ArrayLike | None = None) -> float:
     """Calibration error for regression: the mean of |coverage - level| over the levels 5%, 10%, ..., 95%."""
     return float(np.abs(coverage(cdf, LEVELS, below) - LEVELS).mean())

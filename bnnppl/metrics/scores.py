@@ -94,3 +94,14 @@ def outcomes(y: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     if y.squeeze().shape != tuple(size for size in shape if size != 1):
         raise DataError(f"y has shape {y.shape}, but the predictions are for outcomes of shape {shape}.")
     return y.reshape(shape)
+
+
+def known_rows(y: np.ndarray) -> np.ndarray:
+    """Which rows have a target."""
+    return ~np.isnan(y).reshape(len(y), -1).all(1)
+
+
+def row_totals(terms: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Given a term, or a row of terms, for each target that is not NaN: their sums in each row that has one."""
+    counts = (~np.isnan(y)).reshape(len(y), -1).sum(1)[known_rows(y)]
+    return np.add.reduceat(terms, counts.cumsum() - counts, dtype=float)

@@ -11,7 +11,7 @@ import pandas as pd
 from bnnppl.errors import ModelError
 from bnnppl.evaluate.holdout import Rows
 from bnnppl.evaluate.priors.outcome import Outcome
-from bnnppl.evaluate.slices import Slice, choose_slices, name_columns
+from bnnppl.evaluate.slices import Slice, choose_slices, name_columns, name_target
 from bnnppl.posterior import Prediction
 from bnnppl.posterior.normalised import with_statistics
 from bnnppl.posterior.prior import off_scale_note, prior_means
@@ -67,9 +67,7 @@ def prior_check(
     columns = name_columns(inputs, rows.column_names(x) if feature_names is None else feature_names)
     data = Rows(inputs, np.full(rows.count(inputs), np.nan) if targets is None else targets)
     slices = [] if traced.model.coupling else choose_slices(data, columns)
-    return check_prior(
-        traced, data, slices, str(target_name or getattr(y, "name", None) or "y"), class_names, draws, seed
-    )
+    return check_prior(traced, data, slices, name_target(y, target_name), class_names, draws, seed)
 
 
 def check_prior(

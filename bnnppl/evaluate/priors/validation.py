@@ -15,6 +15,7 @@ from bnnppl.evaluate.probes import BLOCK_ROWS, are_counts
 from bnnppl.evaluate.scoring import Outcomes, outcomes, score
 from bnnppl.fitting import fit
 from bnnppl.methods import Method
+from bnnppl.metrics.scores import known_rows
 from bnnppl.posterior import Posterior
 from bnnppl.program import Traced, rows
 from bnnppl.program.observation import is_classifier
@@ -101,7 +102,7 @@ def validate(
     else:
         folds = [Fold(np.arange(len(data.y)), np.arange(len(tested.y)))]
     order = np.concatenate([fold.test for fold in folds])
-    scored = order[~np.isnan(tested.y).reshape(len(tested.y), -1).all(1)[order]]
+    scored = order[known_rows(tested.y)[order]]
     if len(scored) < 2:
         raise DataError("Fewer than two test targets are neither masked nor NaN, so there is nothing to compare.")
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+
+from bnnppl.runner import one_blas_thread
 
 # From how often each row is counted, (row, resample), to named scores, each (resample,) or (point, resample).
 Statistic = Callable[[np.ndarray], Mapping[str, np.ndarray]]
@@ -27,8 +28,7 @@ def bootstrap(
     if resamples < 0:
         raise ValueError(f"resamples must be 0 or more, not {resamples}.")
     rng, batch = np.random.default_rng(seed), max(_BATCH_SIZE // sum(groups), 16)
-    # The products are small. On a busy machine, BLAS's threads spend ten times as long waiting for each other.
-    with threadpool_limits(1, "blas"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with one_blas_thread(), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         columns = {name: np.ravel(value) for name, value in statistic(np.ones((sum(groups), 1))).items()}
         batches = [
             statistic(np.concatenate([_counts(rng, rows, min(batch, resamples - start)) for rows in groups]))

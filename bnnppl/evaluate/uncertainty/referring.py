@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bnnppl.evaluate.uncertainty.bootstrap import RESAMPLES, bootstrap
-from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, known_rows, row_totals, table_of, uncertainty
+from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, table_of, uncertainty
 from bnnppl.metrics.ranking import contrasted, weighted_areas
-from bnnppl.metrics.scores import top_class
+from bnnppl.metrics.scores import known_rows, row_totals, top_class
 
 KEPT = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bnnppl.evaluate.uncertainty.bootstrap import RESAMPLES, bootstrap
-from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, known_rows, row_totals, table_of
-from bnnppl.metrics.calibration import LEVELS, bin_of, coverage_terms
-from bnnppl.metrics.scores import brier_terms, crps_terms, top_class
+from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, table_of
+from bnnppl.metrics.calibration import LEVELS, bin_of, coverage_terms, just_below
+from bnnppl.metrics.scores import brier_terms, crps_terms, known_rows, row_totals, top_class
 
 # Behind the CRPS. Many targets need fewer samples each, since the errors average out.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLES_IN_ALL = 32, 1000, 2**18
@@ -120,7 +120,7 @@ def _membership(confidence: np.ndarray, bins: int) -> np.ndarray:
 def _inside(prediction: Predicted, y: np.ndarray) -> np.ndarray:
     """(target, level). Whole numbers may be counts, whose distribution function jumps at each."""
     are_whole = np.array_equal(y, y.round(), equal_nan=True)
-    below = prediction.cdf(y - np.minimum(1e-6 * (1 + np.abs(y)), 0.75)) if are_whole else None
+    below = prediction.cdf(just_below(y)) if are_whole else None
     return coverage_terms(prediction.cdf(y), LEVELS, below)
 
 

@@ -77,17 +77,6 @@ def uncertainty(prediction: Predicted, by: str | None, for_regression: str) -> p
     return pd.Series(values.sum(1) if prediction.is_classification else np.linalg.norm(values, axis=1), name=by)
 
 
-def known_rows(y: np.ndarray) -> np.ndarray:
-    """Which rows have a target."""
-    return ~np.isnan(y).reshape(len(y), -1).all(1)
-
-
-def row_totals(terms: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Given a term, or a row of terms, for each target that is not NaN: their sums in each row that has one."""
-    counts = (~np.isnan(y)).reshape(len(y), -1).sum(1)[known_rows(y)]
-    return np.add.reduceat(terms, counts.cumsum() - counts, dtype=float)
-
-
 def _encoded(fitted: Any, x: Any, y: Any) -> Any:
     """A posterior that encodes a raw DataFrame also takes that table's own labels."""
     table = getattr(fitted, "table", None)

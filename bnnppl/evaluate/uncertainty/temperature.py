@@ -10,8 +10,8 @@ import numpy as np
 from scipy import optimize, special
 
 from bnnppl.errors import DataError, ModelError
-from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, is_prediction, known_rows, name_of, predictions
-from bnnppl.metrics.scores import labelled, outcomes
+from bnnppl.evaluate.uncertainty.subjects import Fitted, Predicted, is_prediction, name_of, predictions
+from bnnppl.metrics.scores import known_rows, labelled, outcomes
 from bnnppl.program.rows import as_targets
 
 _LOG_LIMIT = math.log(1e4)  # the temperature stays within this factor of 1
