@@ -55,8 +55,8 @@ class _Adapter(MCMCKernel):
     def __init__(self, model: Callable[..., Any], *, thin: int | None = None, **settings: Any) -> None:
         if misplaced := sorted(settings.keys() & _DRIVERS_OWN):
             raise ValueError(f"{misplaced[0]} is set by the driver: pass `{_DRIVERS_OWN[misplaced[0]]}` to MCMC.")
-        self.model, self._thin = model, thin or _THIN
-        self.method = self.method_type(thin=_THIN if thin is None else thin, **settings)
+        self.model, self._thin = model, _THIN if thin is None else thin
+        self.method = self.method_type(thin=self._thin, **settings)
 
     def init(
         self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: tuple, model_kwargs: dict[str, Any]
