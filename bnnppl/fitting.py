@@ -127,7 +127,7 @@ def fit(
         other_target=", ".join(filter(None, [method.other_target, "data augmentation" if augmentation else None]))
         or None,
     )
-    return holding(posterior, result, program, runner, time.perf_counter() - began)
+    return with_result(posterior, result, program, runner, time.perf_counter() - began)
 
 
 def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, seed: int = 0) -> Prediction:
@@ -228,7 +228,8 @@ def model_notes(traced: Traced, learns_params: bool) -> list[str]:
     return notes
 
 
-def holding(posterior: Posterior, result: Result, program: Program, runner: Runner, seconds: float) -> Posterior:
+def with_result(posterior: Posterior, result: Result, program: Program, runner: Runner, seconds: float) -> Posterior:
+    """`posterior` with what the method found, and the means to extend it."""
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.predictor)):
         raise InferenceError(
             f"{runner.label} blew up: its result is not finite. Try a smaller step size, or scale the data."
@@ -256,4 +257,4 @@ def _extend(result: Result, program: Program, runner: Runner, posterior: Posteri
     assert posterior.method is not None
     with program.model.numerics.applied():
         result = posterior.method.extend(program, runner, result, draws)
-    return holding(posterior, result, program, runner, posterior.seconds + time.perf_counter() - began)
+    return with_result(posterior, result, program, runner, posterior.seconds + time.perf_counter() - began)

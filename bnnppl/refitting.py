@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import DataError
-from bnnppl.fitting import holding, model_notes, run_method, trace_to_fit
+from bnnppl.fitting import model_notes, run_method, trace_to_fit, with_result
 from bnnppl.methods import Method, Result, resolve
 from bnnppl.nn.settings import whole
 from bnnppl.posterior import Posterior, Predictor, SeededDraws
@@ -97,7 +97,7 @@ class Refitter:
             notes=notes,
             other_target=self.method.other_target,
         )
-        self.posterior = holding(posterior, result, program, runner, time.perf_counter() - began)
+        self.posterior = with_result(posterior, result, program, runner, time.perf_counter() - began)
         self._earlier, self._runs, self.capacity, self._unconstraining = earlier, runs, capacity, unconstraining
         return self.posterior
 

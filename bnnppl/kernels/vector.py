@@ -4,8 +4,6 @@ A Python loop unrolls, and `Code.loop` loops at run time. A vector may have any 
 over several registers and interleaves their instructions, which hides latency. No operation assumes finite values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -59,23 +59,28 @@ class Method(ABC):
     refit_defaults: ClassVar[Mapping[str, Any]] = {"steps": 200}
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            name, value = setting.name, getattr(self, setting.name)
-            if value is None and setting.default is None:
-                continue
+        for name in (setting.name for setting in fields(self)):
             if name in _COUNTS:
-                self.require(
-                    name,
-                    isinstance(value, Integral) and int(value) >= _COUNTS[name],
-                    f"a whole number from {_COUNTS[name]} up",
-                )
-            elif name in _POSITIVE and not (name == "step_size" and callable(value)):
-                self.require(name, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
+                self.require_count(name, _COUNTS[name])
+            elif name in _POSITIVE and not (name == "step_size" and callable(getattr(self, name))):
+                self.require_positive(name)
 
     def require(self, setting: str, holds: Any, wanted: str) -> None:
         """Refuse a setting unless `holds`, saying what was `wanted` of it."""
         if not holds:
             raise ValueError(f"{type(self).__name__}: {setting} must be {wanted}, not {getattr(self, setting)!r}.")
+
+    def require_count(self, setting: str, least: int = 1) -> None:
+        """Refuse anything but a whole number from `least` up, or None where that is the default."""
+        value = getattr(self, setting)
+        is_count = isinstance(value, Integral) and int(value) >= least
+        self.require(setting, is_count or self._is_unset(setting), f"a whole number from {least} up")
+
+    def require_positive(self, setting: str) -> None:
+        """Refuse anything but a positive, finite number, or None where that is the default."""
+        value = getattr(self, setting)
+        is_positive = isinstance(value, Real) and 0 < float(value) < math.inf
+        self.require(setting, is_positive or self._is_unset(setting), "a positive number")
 
     def require_mesh(self, layout: Layout) -> None:
         """Refuse a mesh with several devices along an axis that is not among `mesh_axes`."""
@@ -126,6 +131,9 @@ class Method(ABC):
         return (
             ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in settings.items() if value != 1) or None
         )
+
+    def _is_unset(self, setting: str) -> bool:
+        return getattr(self, setting) is None and getattr(type(self), setting, True) is None
 
 
 def require_finite_start(is_finite: bool | np.bool_) -> None:

@@ -18,7 +18,7 @@ def least_noise(y: np.ndarray, standardize: bool) -> float:
         if step := _step(known):
             least = max(least, step / 2 / (known.std() if standardize else 1))
     # Rounded up, so that the folds of one table share compiled code.
-    return float(2 ** (np.ceil(4 * np.log2(least)) / 4)) if least > SMALLEST_NOISE else SMALLEST_NOISE
+    return float(2 ** (np.ceil(8 * np.log2(least)) / 8)) if least > SMALLEST_NOISE else SMALLEST_NOISE
 
 
 def _step(values: np.ndarray) -> float:

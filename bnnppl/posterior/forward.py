@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bnnppl import kernels
@@ -81,13 +80,7 @@ def _run(draw: Predictor, model: Model, graph: Graph, output: str, x: Inputs) ->
 def _run_fused(draw: Predictor, model: Model, graph: Graph, fused: FusedPath, x: Inputs, packed: Any) -> Any:
     found, known = _stages(graph), graph.bind({**draw.values(model), X: x, KEY: jax.random.key(0)})
     assert found is not None
-    hidden, heads = found
-    weights, biases = zip(*(use.parameters(graph, known) for use in heads), strict=True)
-    layers = [*(use.parameters(graph, known) for use in hidden), (jnp.hstack(weights), jnp.hstack(biases))]
-    layers = [(gain * weight, bias) for (weight, bias), gain in zip(layers, (1, *fused.gains), strict=True)]
-    outputs = kernels.outputs(fused.chain, layers, packed, graph.rows)
-    for use, part in zip(heads, jnp.split(outputs, np.cumsum([len(b) for b in biases[:-1]]), 1), strict=True):
-        use.store(part, known)
+    fused.store_outputs(graph, known, *found, packed)
     return graph.evaluate(graph.outputs["distribution"], known)
 
 

@@ -21,7 +21,7 @@ from bnnppl.posterior.predictors import Predictor, SiteDraws
 from bnnppl.posterior.residuals import missed_signal
 from bnnppl.posterior.saved import Saved, digest_of
 from bnnppl.program import Model, Numerics, Scaling, Traced, trace_model
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.observation import is_categorical
 from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, fingerprint, in_order, take
 
@@ -317,7 +317,7 @@ def _latents(draw: Predictor, model: Model) -> dict[str, jax.Array]:
     return {name: values[name] for name in model.sites}
 
 
-@jax.jit(static_argnums=1, compiler_options=COMPILE)
+@compiled(static=1)
 def _values(draw: Predictor, model: Model) -> dict[str, Any]:
     return draw.values(model)
 

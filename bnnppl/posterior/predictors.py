@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 
 from bnnppl.program import Model
 from bnnppl.program.graph import KEY, Graph, X
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, pad
 from bnnppl.pytree import pytree
 
@@ -67,7 +66,7 @@ class Predictor:
         return results
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILE)
+@compiled(static=(0, 1))
 def _map(function: Callable[..., Any], static: tuple[Any, ...], shared: Predictor, draws: Any, arguments: Any) -> Any:
     return jax.lax.map(lambda draw: function(replace(shared, draws=draw), *static, *arguments), draws)
 

@@ -11,7 +11,7 @@ from bnnppl.posterior import statistics
 from bnnppl.posterior.predictors import Predictor, SeededDraws, WeightDraws
 from bnnppl.program import Model, Traced
 from bnnppl.program.execution import innermost
-from bnnppl.program.graph import KEY, Graph, X, Y
+from bnnppl.program.graph import KEY, Graph, X
 from bnnppl.program.model import PROBE_ROWS, WEIGHTS
 from bnnppl.program.numerics import compile_ahead, compiled
 from bnnppl.program.rows import Inputs, count, take
@@ -58,8 +58,7 @@ def prior_means(traced: Traced, x: Inputs, draws: int, seed: int) -> Predictor:
 def prepare_scale_note(traced: Traced, x: Inputs) -> None:
     """Start compiling what `prior_scale_note` runs."""
     model, start = traced.model, traced.start
-    # A model that reads y is refused later, by the check of the targets.
-    if _has_scale(model) and Y not in model.probe.sources(model.probe.outputs["distribution"]):
+    if _has_scale(model):
         inputs = traced.inputs(take(x, np.zeros(PROBE_ROWS[1], int)))
         with model.numerics.applied():
             compile_ahead(_mean.lower(model, model.second_probe, start.centre, start.params, inputs), model.numerics)

@@ -81,10 +81,12 @@ def trace_model(
     pooled = None if shards is None else shards.pooled
     scaling = Scaling.of(x, all_y, takes_images, pooled) if standardize else scaling or Scaling()
     if scaling.inputs is not None:  # a Pyro program is recorded on the rows that it will be given
-        scaling = replace(scaling, in_model=(takes_images or holds_pixels(x)) and not _is_pyro(function, x, y))
+        scaling = replace(scaling, in_model=(takes_images or holds_pixels(x)) and not is_pyro_program(function, x, y))
     model, inputs, targets = trace(scaling)
     if standardize and y is not None and not model.is_real_valued:
         model, inputs, targets = trace(scaling := replace(scaling, target=None))
+    if Y in model.probe.sources(model.probe.outputs["distribution"]):
+        raise ModelError(f"The distribution of site {model.observed!r} depends on y, which predictions never see.")
     with numerics.applied():
         prepare_row_check(model, inputs, targets)
         start = Start.of(model, seed)
@@ -114,14 +116,14 @@ def _require_separable(model: Model, shards: Shards) -> None:
 
 def in_numpyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None, seed: int = 0) -> Callable[..., Any]:
     """`function` itself, or its lowering if it is a Pyro program."""
-    if not _is_pyro(function, x, y):
+    if not is_pyro_program(function, x, y):
         return function
     from bnnppl.program.pyro import Lowered
 
     return Lowered(function, x, y, seed)
 
 
-def _is_pyro(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> bool:
+def is_pyro_program(function: Callable[..., Any], x: Inputs, y: np.ndarray | None) -> bool:
     if "pyro" not in sys.modules:  # whoever wrote a Pyro program has imported it
         return False
     from bnnppl.program.pyro import is_pyro

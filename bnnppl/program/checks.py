@@ -67,8 +67,6 @@ def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: n
     """
     graph = model.likelihood_graph(x, y)
     distribution = graph.outputs["distribution"]
-    if Y in graph.sources(distribution):
-        raise ModelError(f"The distribution of site {model.observed!r} depends on y, which predictions never see.")
     parts = jax.device_get(_observed(model, graph, start.centre, start.params, x, y))
     value, weight, supported = (parts[name][: len(given)] for name in ("value", "weight", "supported"))
     if value.size != given.size:

@@ -53,22 +53,34 @@ class FusedPath:
         self, graph: Graph, known: dict[Var, Any], packed: dict[str, Any], mask: jax.Array | None
     ) -> jax.Array:
         hidden, heads = _stages(graph)
-        weights, biases = zip(*(use.parameters(graph, known) for use in heads), strict=True)
-        layers = [*(use.parameters(graph, known) for use in hidden), (jnp.hstack(weights), jnp.hstack(biases))]
-        layers = [(w if gain == 1 else gain * w, b) for (w, b), gain in zip(layers, (1, *self.gains), strict=True)]
-
         likelihood = _one_pass(graph, heads)
         if likelihood is None:
-            outputs = kernels.outputs(self.chain, layers, packed["inputs"], graph.rows)
-            for use, part in zip(heads, jnp.split(outputs, np.cumsum([len(b) for b in biases[:-1]]), 1), strict=True):
-                use.store(part, known)
+            self.store_outputs(graph, known, hidden, heads, packed["inputs"])
             return masked_sum(graph.evaluate(graph.outputs["terms"], known), mask)
+        layers = self._layers(graph, known, hidden, heads)
         if likelihood != "normal":
             return kernels.log_likelihood(self.chain, likelihood, layers, packed["inputs"], packed["targets"])
         noise = graph.evaluate(graph.outputs["distribution"].scale, known)
         noise = jnp.broadcast_to(noise.ravel().astype(float), self.chain.widths[-1:])
         fit = kernels.log_likelihood(self.chain, likelihood, layers, packed["inputs"], packed["targets"], noise**-2)
         return fit - jnp.sum(packed["counts"] * jnp.log(noise * math.sqrt(2 * math.pi)))
+
+    def store_outputs(
+        self, graph: Graph, known: dict[Var, Any], hidden: list[LayerUse], heads: list[LayerUse], inputs: Any
+    ) -> None:
+        """Run the chain on packed `inputs`, and add each head's output to `known`."""
+        outputs = kernels.outputs(self.chain, self._layers(graph, known, hidden, heads), inputs, graph.rows)
+        ends = np.cumsum([use.layer.shape[1] for use in heads[:-1]], dtype=int)
+        for use, part in zip(heads, jnp.split(outputs, ends, 1), strict=True):
+            use.store(part, known)
+
+    def _layers(
+        self, graph: Graph, known: dict[Var, Any], hidden: list[LayerUse], heads: list[LayerUse]
+    ) -> list[tuple[jax.Array, jax.Array]]:
+        """The kernel's weights and biases: the heads side by side, and each gain folded in."""
+        weights, biases = zip(*(use.parameters(graph, known) for use in heads), strict=True)
+        layers = [*(use.parameters(graph, known) for use in hidden), (jnp.hstack(weights), jnp.hstack(biases))]
+        return [(w if gain == 1 else gain * w, b) for (w, b), gain in zip(layers, (1, *self.gains), strict=True)]
 
 
 def masked_sum(terms: jax.Array, mask: jax.Array | None) -> jax.Array:

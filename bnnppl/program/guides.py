@@ -18,10 +18,10 @@ from numpyro.infer.autoguide import AutoGuide
 from numpyro.primitives import Messenger
 
 from bnnppl.errors import ModelError
-from bnnppl.program.build import Traced, _is_pyro
+from bnnppl.program.build import Traced, is_pyro_program
 from bnnppl.program.execution import Message, Trace, execute, is_real, placeholder
 from bnnppl.program.graph import KEY, Graph, X, Y
-from bnnppl.program.model import PARAMS, Model, _blaming_the_model, _flatten
+from bnnppl.program.model import PARAMS, Model, blaming_the_model, flatten
 from bnnppl.program.numerics import run_once
 from bnnppl.program.program import Program
 from bnnppl.program.rows import Inputs, take
@@ -49,7 +49,7 @@ def trace_guide(guide: Callable[..., Any], program: Program, start: np.ndarray, 
     """Trace `guide(x, y)` on all the rows. The class of an autoguide is built on the model, to begin at `start`."""
     model = program.model
     x, y = take(jax.device_get((program.data.x, program.data.y)), slice(int(program.rows)))
-    with _blaming_the_model("The guide fails on this data"):
+    with blaming_the_model("The guide fails on this data"):
         if is_autoguide_class(guide):
             guide = _built(guide, model, run_once(Program.constrain, program, start))
         guide = _ready(guide, x, y, seed)
@@ -88,7 +88,7 @@ def _ready(guide: Callable[..., Any], x: Inputs, y: np.ndarray, seed: int) -> Ca
     An autoguide examines its model on its first call, and keeps what it finds. On real arrays, that compiles hundreds
     of operations one by one, so each trace gets a copy of its own. Any other callable may hide an autoguide.
     """
-    if _is_pyro(guide, x, y):
+    if is_pyro_program(guide, x, y):
         from bnnppl.program.pyro.guides import lowered_guide
 
         return lowered_guide(guide, x, y, seed)
@@ -131,7 +131,7 @@ def _draw(guide: Callable[..., Any], model: Model, inputs: dict[str, Any]) -> di
         return value
 
     execute(model.function, inputs[X], inputs[Y], inputs[KEY], unconstrain)
-    return {"weights": _flatten([free[name] for name in model.sites]), "log_q": jnp.asarray(log_q + sum(log_jacobians))}
+    return {"weights": flatten([free[name] for name in model.sites]), "log_q": jnp.asarray(log_q + sum(log_jacobians))}
 
 
 def _check_against(model: Model, trace: Trace) -> None:

@@ -65,7 +65,7 @@ class Model:
         self._row_plate: str | None = None
         self._graphs: dict[Any, Graph] = {}
         self._idle_params: set[str] = set()
-        with _blaming_the_model():
+        with blaming_the_model():
             try:
                 self.typical = self._trace(self._survey, {}, x, y)
             except Exception as error:
@@ -112,7 +112,7 @@ class Model:
             trace = self._execute(inputs[KEY], x, y, lambda site: inputs.get(site["name"]))
             return {"values": {name: trace[name]["value"] for name in self.value_shapes}}
 
-        with _blaming_the_model("The prior cannot be sampled"):
+        with blaming_the_model("The prior cannot be sampled"):
             graph = self._trace(sample, {name: self.value_shapes[name] for name in self.param_shapes}, x, None)
         with self.numerics.applied():
             graph.freeze({X: x})
@@ -133,9 +133,9 @@ class Model:
                 return jax.tree.map(lambda leaf: leaf, inputs[name])
 
             self._execute(inputs[KEY], x, y, look_up)
-            return {"weights": _flatten(list(free.values())), "params": _flatten(free_params)}
+            return {"weights": flatten(list(free.values())), "params": flatten(free_params)}
 
-        with _blaming_the_model():
+        with blaming_the_model():
             return self._trace(unconstrain, {name: self.value_shapes[name] for name in values}, x, y)
 
     @cached_property
@@ -186,7 +186,7 @@ class Model:
     def _cached(self, body: Callable[..., Any], x: Inputs, y: Any) -> Graph:
         key = (body.__name__, *((part.shape, part.dtype) for part in jax.tree.leaves((x, y))))
         if key not in self._graphs or self._reads_values:
-            with _blaming_the_model():
+            with blaming_the_model():
                 if not self.coupling and self._trace_at(PROBE_ROWS[0]) != self.probe:
                     raise ModelError(
                         "The model no longer computes what it did when it was fitted. It reads a variable that has "
@@ -241,7 +241,7 @@ class Model:
             return transform_of(site)(centre)
 
         with_y = None if y is None else execute(self.function, x, y, inputs[KEY], at_centre)
-        with _blaming_the_model("The model must run with y=None, as it does to predict, but fails"):
+        with blaming_the_model("The model must run with y=None, as it does to predict, but fails"):
             without_y = execute(self.function, x, None, inputs[KEY], at_centre)
         trace = with_y or without_y
         self.observed = observed_site(with_y, without_y)
@@ -265,9 +265,9 @@ class Model:
             lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(float)), free
         )
         return {
-            "centre": _flatten([typical[name][0] for name in self.sites]),
-            "spread": _flatten([typical[name][1] for name in self.sites]),
-            "params": _flatten(free),
+            "centre": flatten([typical[name][0] for name in self.sites]),
+            "spread": flatten([typical[name][1] for name in self.sites]),
+            "params": flatten(free),
         }
 
     def _find_idle_params(self, x: Inputs, y: Any) -> set[str]:
@@ -335,7 +335,7 @@ class Model:
         }
 
 
-def _flatten(tree: Any) -> jax.Array:
+def flatten(tree: Any) -> jax.Array:
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(leaf) for leaf in jax.tree.leaves(tree))])
 
 
@@ -355,7 +355,7 @@ def first_line(error: Exception) -> str:
 
 
 @contextmanager
-def _blaming_the_model(what: str = "The model fails on this data") -> Iterator[None]:
+def blaming_the_model(what: str = "The model fails on this data") -> Iterator[None]:
     try:
         yield
     except ModelError, DataError:

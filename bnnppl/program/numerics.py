@@ -30,7 +30,9 @@ class Numerics:
 # Every top-level `jax.jit` takes one of these. They keep XLA's experimental library to matrix products, since it is
 # no faster at sums and convolutions. Its sums of broadcast terms were wrong in jaxlib 0.10, though not in 0.12.2.
 _PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS}
+# The default schedule hands a step's small operations to other threads, which costs more than they take.
+_IN_TURN = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+COMPILE = {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS, "xla_cpu_scheduler_type": _IN_TURN}
 # For code that runs once on little data, where optimising it would take longer than running it.
 QUICK_COMPILE = {**COMPILE, "xla_backend_optimization_level": 0}
 

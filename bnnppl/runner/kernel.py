@@ -9,7 +9,7 @@ import numpy as np
 
 from bnnppl.kernels import normal
 from bnnppl.program import Batch, Program
-from bnnppl.program.numerics import COMPILE
+from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import take
 from bnnppl.pytree import pytree
 
@@ -103,5 +103,5 @@ def _advance_together(
     return jax.lax.with_sharding_constraint((states, records), (layout.sharding("chains"), layout.sharding()))
 
 
-advance = jax.jit(_advance, static_argnums=(0, 1), compiler_options=COMPILE)
-advance_together = jax.jit(_advance_together, static_argnums=(0, 1, 2), compiler_options=COMPILE)
+advance = compiled(static=(0, 1))(_advance)
+advance_together = compiled(static=(0, 1, 2))(_advance_together)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bnnppl.errors import ModelError
-from bnnppl.methods.trained.dropout import DropoutDraws, _Dropout
+from bnnppl.methods.trained.dropout import DropoutDraws, DropoutMasks
 from bnnppl.methods.trained.linearised import LinearisedDraws
 from bnnppl.methods.trained.mode import PointDraws
 from bnnppl.methods.trained.swag import SwagDraws
@@ -79,7 +79,7 @@ def restored_draws(stored: Any, model: Model) -> Predictor:
     layers = tuple(layer for layer in model.layers if stored.layers.get(layer.index) == layer.shape)
     if len(layers) != len(stored.layers):
         raise ModelError("The model does not have the layers whose inputs were dropped in the fit.")
-    dropout = _Dropout(stored.rate, layers)
+    dropout = DropoutMasks(stored.rate, layers)
     return DropoutDraws(stored.seeds, stored.vector, dropout, find_placement(model, convolutions=True))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar
 
 import jax
@@ -76,12 +76,11 @@ class FBNN(Variational):
         super().__post_init__()
         is_prior = self.prior is None or (callable(self.prior) and not isinstance(self.prior, type))
         self.require("prior", is_prior, "a kernel such as bp.gp.RBF(), or a function (key, x)")
-        is_count = isinstance(self.random_inputs, Integral) and self.random_inputs >= 1
-        self.require("random_inputs", is_count, "a whole number from 1 up")
+        self.require_count("random_inputs")
         least = self.batch_size + self.random_inputs + 3
         is_enough = self.functions is None or (isinstance(self.functions, Integral) and self.functions >= least)
         self.require("functions", is_enough, f"a whole number from batch_size + random_inputs + 3 = {least} up")
-        self.require("jitter", isinstance(self.jitter, Real) and 0 < self.jitter < math.inf, "a positive number")
+        self.require_positive("jitter")
 
     @property
     def other_target(self) -> str:

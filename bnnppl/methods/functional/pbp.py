@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -54,8 +53,7 @@ class PBP(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_count = self.passes is None or (isinstance(self.passes, Integral) and self.passes >= 1)
-        self.require("passes", is_count, "a whole number from 1 up")
+        self.require_count("passes")
 
     def run(self, program: Program, runner: Runner) -> Result:
         start, rows, rng = runner.start, int(program.rows), runner.rng()

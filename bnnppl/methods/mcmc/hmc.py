@@ -36,8 +36,8 @@ class HMC(Hamiltonian):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("trajectory_length", self.trajectory_length > 0, "positive")
-        self.require("max_leapfrog_steps", self.max_leapfrog_steps >= 1, "at least 1")
+        self.require_positive("trajectory_length")
+        self.require_count("max_leapfrog_steps")
 
     def move(self, program: Program, state: State, key: jax.Array) -> tuple[Point, Transition]:
         start, step_size, inverse_mass = state.point, state.search.step_size, state.inverse_mass

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import jax
 import numpy as np
@@ -63,11 +62,9 @@ class MCLMC(Sampler):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("step_size", not callable(self.step_size), "a number or None")
-        self.require("energy_error", 0 < self.energy_error < math.inf, "a positive number")
+        self.require_positive("energy_error")
         self.require("target_acceptance", 0 < self.target_acceptance < 1, "between 0 and 1")
-        self.require(
-            "max_steps", isinstance(self.max_steps, Integral) and self.max_steps > 0, "a whole number from 1 up"
-        )
+        self.require_count("max_steps")
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
         state = self._start(program, runner)

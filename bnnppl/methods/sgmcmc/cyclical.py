@@ -1,7 +1,6 @@
 """Cyclical stochastic-gradient MCMC: large steps to find a mode, then ever smaller ones to sample it."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -29,8 +28,7 @@ class _InCycles(StochasticGradient):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        per_cycle = self.draws_per_cycle
-        self.require("draws_per_cycle", isinstance(per_cycle, Integral) and per_cycle >= 1, "a whole number from 1 up")
+        self.require_count("draws_per_cycle")
         self.require("exploration", 0 <= self.exploration < 1, "at least 0 and below 1")
 
     def _require_schedule(self) -> None:

@@ -47,7 +47,7 @@ class MCDropout(Training):
         self.require("rate", isinstance(self.rate, Real) and 0 < self.rate < 1, "between 0 and 1")
 
     def run(self, program: Program, runner: Runner) -> Result:
-        dropout = _Dropout(float(self.rate), self._layers(program.model))
+        dropout = DropoutMasks(float(self.rate), self._layers(program.model))
         modes = self.find_modes(program, runner, log_likelihood=dropout)
         seeds = DropoutDraws.seeds(runner.rng(), default_draws(program.model, self.draws))
         predictor = DropoutDraws(seeds, modes.vectors[0], dropout, find_placement(program.model, convolutions=True))
@@ -69,7 +69,7 @@ class MCDropout(Training):
 
 
 @dataclass(frozen=True)
-class _Dropout:
+class DropoutMasks:
     rate: float
     layers: tuple[Layer, ...]
 
@@ -102,7 +102,7 @@ class DropoutDraws(SeededDraws):
     """A draw is the trained weights with some rows of each layer's matrix set to zero."""
 
     vector: Any
-    dropout: _Dropout = static()
+    dropout: DropoutMasks = static()
     placement: Placement = static()
 
     def values(self, model: Model) -> dict[str, Any]:

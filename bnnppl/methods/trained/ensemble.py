@@ -1,7 +1,6 @@
 """Deep ensembles."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 from bnnppl.methods.method import Result
 from bnnppl.methods.trained.mode import PointDraws, Training
@@ -26,7 +25,7 @@ class DeepEnsemble(Training):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("members", isinstance(self.members, Integral) and self.members > 1, "a whole number from 2 up")
+        self.require_count("members", 2)
 
     def run(self, program: Program, runner: Runner) -> Result:
         modes = self.find_modes(program, runner, self.members)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -55,15 +55,11 @@ class SWAG(Training):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for setting, least in (("members", 1), ("snapshots", 2)):
-            value = getattr(self, setting)
-            self.require(
-                setting, isinstance(value, Integral) and int(value) >= least, f"a whole number from {least} up"
-            )
+        self.require_count("members")
+        self.require_count("snapshots", 2)
         is_rank = isinstance(self.rank, Integral) and (self.rank == 0 or 2 <= self.rank <= self.snapshots)
         self.require("rank", is_rank, "0, or a whole number from 2 up to snapshots")
-        size = self.sgd_step_size
-        self.require("sgd_step_size", size is None or (isinstance(size, Real) and 0 < size < math.inf), "positive")
+        self.require_positive("sgd_step_size")
 
     def run(self, program: Program, runner: Runner) -> Result:
         program.require_independent_rows()

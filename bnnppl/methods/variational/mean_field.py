@@ -1,9 +1,7 @@
 """Mean-field variational inference: Bayes by Backprop."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 
 import jax
 import jax.numpy as jnp
@@ -52,8 +50,7 @@ class MeanField(Variational):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_positive = isinstance(self.initial_scale, Real) and 0 < self.initial_scale < math.inf
-        self.require("initial_scale", is_positive, "a positive number")
+        self.require_positive("initial_scale")
         is_possible = self.local_reparameterization or not self.local_convolutions
         self.require("local_convolutions", is_possible, "False without local_reparameterization")
 

@@ -10,7 +10,7 @@ The methods differ in the form of P and in their estimate of the likelihood's He
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -57,11 +57,11 @@ class NaturalGradient(Variational):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rate, samples, factor = self.curvature_rate, self.samples, self.augmentation_factor
+        rate = self.curvature_rate
         self.require("momentum", isinstance(self.momentum, Real) and 0 <= self.momentum < 1, "from 0 to below 1")
         self.require("curvature_rate", rate is None or (isinstance(rate, Real) and 0 < rate <= 1), "above 0, up to 1")
-        self.require("samples", samples is None or (isinstance(samples, Integral) and samples > 0), "1 or more")
-        self.require("augmentation_factor", isinstance(factor, Real) and 0 < factor < math.inf, "a positive number")
+        self.require_count("samples")
+        self.require_positive("augmentation_factor")
 
     @abstractmethod
     def curvature(self, program: Program) -> Curvature:
