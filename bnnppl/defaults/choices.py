@@ -10,8 +10,6 @@ from bnnppl.methods.trained import DeepEnsemble
 _SAMPLED_WIDTH, _TRAINED_WIDTH = 16, 64
 _ALWAYS_SAMPLED = 5_000  # rows; with fewer, doubt about the weights matters too much to leave to an ensemble
 _MOST_WORK = 1.5e7  # of a gradient that is sampled with
-_BUDGET = 1.5e8  # the work of a gradient, times the draws of a chain
-_DRAWS = (100, 200)
 
 
 def network(x: np.ndarray, classes: int | None) -> nn.MLP:
@@ -21,15 +19,14 @@ def network(x: np.ndarray, classes: int | None) -> nn.MLP:
     if _is_large(x):
         return nn.mlp((_TRAINED_WIDTH,) * 3, "relu", priors.Normal(1.5), likelihood, classes=classes)
     scales = [priors.ARD(2.0), priors.LearnedScale(2.0), priors.LearnedScale(2.0, per_unit=True)]
-    return nn.mlp((_SAMPLED_WIDTH,) * 2, "silu", scales, likelihood, classes=classes)
+    return nn.mlp((_SAMPLED_WIDTH,) * 2, "tanh", scales, likelihood, classes=classes)
 
 
 def method(x: np.ndarray) -> Method:
     """The method for these inputs."""
     if _is_large(x):
         return DeepEnsemble(members=6, batch_size=256)
-    draws = int(np.clip(_BUDGET / _work(x), *_DRAWS))
-    return MCLMC(warmup=draws // 2, draws=draws, max_steps=64, energy_error=2e-3)
+    return MCLMC(warmup=50, draws=100, max_steps=64, energy_error=2e-3, pool_metric=False, keep_tuning=True)
 
 
 def _is_large(x: np.ndarray) -> bool:

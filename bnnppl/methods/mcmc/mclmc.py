@@ -45,6 +45,9 @@ class MCLMC(Sampler):
             by the number itself, but a network's error gathers in its few stiffest directions.
         target_acceptance: Of the Metropolis test.
         max_steps: The limit on the mean number of steps between draws, before thinning. A step takes two gradients.
+        pool_metric: False gives each chain a metric of its own, which suits chains that settle in different modes.
+        keep_tuning: Go on adapting the step size after the warm-up, ever more slowly. Short chains that are still
+            moving into stiffer regions then waste no work on refining.
     """
 
     name = "mclmc"
@@ -58,6 +61,8 @@ class MCLMC(Sampler):
     energy_error: float = _ENERGY_ERROR
     target_acceptance: float = 0.9
     max_steps: int = 512
+    pool_metric: bool = True
+    keep_tuning: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +70,8 @@ class MCLMC(Sampler):
         self.require_positive("energy_error")
         self.require("target_acceptance", 0 < self.target_acceptance < 1, "between 0 and 1")
         self.require_count("max_steps")
+        is_fixed = self.adjusted or self.step_size is not None
+        self.require("keep_tuning", not (self.keep_tuning and is_fixed), "False with `adjusted` or a `step_size`")
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
         state = self._start(program, runner)
@@ -73,7 +80,7 @@ class MCLMC(Sampler):
             state = self._planned(state, windows_left=len(windows) - number + 1)
             count = self._trajectories_per_draw(state, least=_LEAST_TRAJECTORIES)
             state, _ = runner.run(program, _KERNEL, state, draws * count, phase=f"warm-up {number}/{len(windows)}")
-            state = _cleared(_with_new_metric(state) if number < len(windows) else state)
+            state = _cleared(_with_new_metric(state, self.pool_metric) if number < len(windows) else state)
         state = self._planned(state, windows_left=0)
         return Chains(_KERNEL, state, self.thin * self._trajectories_per_draw(state))
 
@@ -138,7 +145,7 @@ class MCLMC(Sampler):
         if self.step_size and windows_left <= 1:  # it is kept to, unless it blows up
             plan = plan._replace(tolerated=MAX_ENERGY_ERROR / plan.wanted_error)
             search = search._replace(step_size=zeros + self.step_size)
-        is_tuning = windows_left > (1 if self.step_size else 0)
+        is_tuning = self.keep_tuning or windows_left > (1 if self.step_size else 0)
         return state._replace(plan=plan._replace(is_tuning=np.full(self.chains, is_tuning)), search=search)
 
     def _trajectories_per_draw(self, state: State, least: int = 1) -> int:
@@ -148,15 +155,18 @@ class MCLMC(Sampler):
         return max(least, math.ceil(min(steps, self.max_steps) / _STEPS))
 
 
-def _with_new_metric(state: State) -> State:
-    """Learn the scales and the radius from a window's moments, which the chains pool."""
+def _with_new_metric(state: State, is_pooled: bool) -> State:
+    """Learn the scales and the radius from a window's moments."""
     plan, search = state.plan, state.search
-    variances = np.median(state.moments.squares.astype(float), axis=0) / state.moments.seen[0]
+    variances = state.moments.squares.astype(float) / state.moments.seen[0]
+    if is_pooled:
+        variances = np.median(variances, axis=0, keepdims=True)
+    of_weights, of_forces = variances.swapaxes(0, 1)
     scales = np.sqrt(adaptation.inverse_mass(variances, plan.scales.astype(float) ** 2))
     with np.errstate(all="ignore"):
-        radius = np.sqrt(np.sum(variances[0] / scales**2, axis=1))
+        radius = np.sqrt(np.sum(of_weights / scales**2, axis=1))
         # The step keeps its size relative to the forces.
-        change = np.sqrt((plan.scales**2 @ variances[1]) / (scales**2 @ variances[1]))
+        change = np.sqrt(np.vecdot(plan.scales**2, of_forces) / np.vecdot(scales**2, of_forces))
     if not all(np.isfinite(value).all() and value.all() for value in (radius, change)):
         return state
     return state._replace(

@@ -1,5 +1,7 @@
 """MCLMC against its own identities, closed forms and NUTS."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,6 +60,31 @@ def test_conjugate_posterior(adjusted):
     assert_matches(posterior, linear_posterior(X, Y))
     assert posterior.diagnose().status == "converged"
     assert posterior.diagnose().problems == []
+
+
+def test_chains_with_their_own_metric_and_an_adapting_step_keep_the_posterior():
+    posterior = bp.fit(linear, X, Y, bp.MCLMC(draws=4000, pool_metric=False, keep_tuning=True))
+    assert_matches(posterior, linear_posterior(X, Y))
+    changes = np.abs(np.diff(np.log(posterior.stats["step_size"])))
+    assert 0 < changes[:, -400:].mean() < changes[:, :400].mean() / 3
+    with pytest.raises(ValueError, match="keep_tuning must be False with `adjusted`"):
+        bp.MCLMC(adjusted=True, keep_tuning=True)
+
+
+@pytest.mark.parametrize("pool_metric", [True, False])
+def test_chains_in_modes_of_different_shapes_can_each_learn_their_own(pool_metric):
+    def model(x, y=None):
+        w = numpyro.sample("w", dist.Normal(0, 100).expand([3]).to_event(1))
+        modes = dist.Normal(np.array([[-30.0, 0, 0], [30, 0, 0]]), np.array([[1, 1, 0.01], [1, 0.01, 1]]))
+        numpyro.factor("modes", jax.nn.logsumexp(modes.log_prob(w).sum(1)))
+        observe(x[:, 0] + 0 * w[0], y)
+
+    traced = trace_model(model, X, Y, Numerics())
+    program, _ = build_program(traced, X, Y)
+    runner = Runner(replace(traced.start, given=np.array([[-30, 0, 0], [30, 0, 0]], np.float32)), 0)
+    with program.model.numerics.applied():
+        scales = bp.MCLMC(chains=2, pool_metric=pool_metric).warm_up(program, runner).states.plan.scales
+    np.testing.assert_allclose(scales[:, 1] / scales[:, 2], [1, 1] if pool_metric else [100, 0.01], rtol=0.3)
 
 
 def test_temperatures():
