@@ -11,7 +11,8 @@ from bnnppl.program import Program
 from bnnppl.pytree import pytree
 from bnnppl.runner import Runner, Tick
 
-# Short, so that a hierarchical prior is not followed down the neck of its funnel, where the mode lies.
+# Short, so that a hierarchical prior is not followed down the neck of its funnel, where the mode lies. In a longer
+# descent, constrained sites go no further than in this many steps.
 _STEPS = 200
 _STEP_SIZE = 0.02
 
@@ -37,6 +38,9 @@ def optimised_starts(
     """(chains, size): random points after a short descent by Adam. What the user gave with `init` stays as it is."""
     points, given = runner.starting_points(chains), runner.start.given
     is_free = np.ones(program.size, bool) if given is None else np.isnan(given[0])
-    objective = _Potential(runner.start.spread * is_free)
+    strides = runner.start.spread * is_free
+    for site in program.sites.values():
+        strides[site.span] *= 1 if site.is_real else min(_STEPS / steps, 1)
+    objective = _Potential(strides)
     members = train(program, runner, objective, list(points), step_size=_STEP_SIZE, steps=steps, batch_size=batch_size)
     return np.stack([member.parameters for member in members])

@@ -29,6 +29,7 @@ WEIGHTS, PARAMS = "<weights>", "<params>"
 # Row counts at which a model is examined. It may have been written for either, but not for both.
 PROBE_ROWS = (7, 19)
 _MOST_PADDED = 2**14  # sites × weights
+_COSTLY = 20_000  # weights
 _NO_MESH = jax.sharding.AbstractMesh((), ())  # a graph is the same whether or not it is first needed on a mesh
 
 _NEEDS_VALUES = (
@@ -145,6 +146,11 @@ class Model:
     @property
     def has_convolutions(self) -> bool:
         return any(layer.kind == "conv" for layer in self.layers)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the network is large or convolutional, so that defaults must be sparing with its passes."""
+        return self.size > _COSTLY or self.has_convolutions
 
     def check_inputs(self, x: Inputs) -> None:
         """Refuse inputs laid out otherwise than the fitted ones."""

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, get_args
 
 import jax
@@ -90,8 +90,14 @@ class StochasticGradient(Sampler):
 
     def warm_up(self, program: Program, runner: Runner) -> Chains:
         (kernel, thin), rng = self.kernel(program), runner.rng()
+        if descent := self._descent_steps(program, runner):
+            starts = optimised_starts(program, runner, self.chains, descent, kernel.batch_size)
+        else:
+            starts = runner.starting_points(self.chains)
+        if self.warmup is not None:
+            kernel = replace(kernel, plan=kernel.plan._replace(steps=self.warmup - descent))
         tuner, steps = WarmUp(kernel.plan), kernel.plan.steps
-        firsts = [tuner.start(program, runner.start, weights, rng) for weights in self._starts(program, runner, kernel)]
+        firsts = [tuner.start(program, runner.start, weights, rng) for weights in starts]
         states = jax.tree.map(lambda *leaves: np.stack(leaves), *firsts)
         if runner.earlier is not None:
             geometry = runner.earlier.state.states.tuning.geometry
@@ -134,11 +140,15 @@ class StochasticGradient(Sampler):
         hint = "A larger `batch_size` allows longer steps, and a larger `thin` gives a longer run in the same memory."
         return Findings(checks, tuple(faults), tuple(warnings), (hint,))
 
-    def _starts(self, program: Program, runner: Runner, kernel: Langevin) -> np.ndarray:
-        """On images, the steps that gradient noise allows are too short to train a network in a default warm-up."""
-        if self.warmup is None and runner.earlier is None and program.model.has_convolutions:
-            return optimised_starts(program, runner, self.chains, _DESCENT_STEPS, kernel.batch_size)
-        return runner.starting_points(self.chains)
+    def _descent_steps(self, program: Program, runner: Runner) -> int:
+        """Of Adam, before tuning. The steps that gradient noise allows would take too long to train a large network."""
+        given = runner.start.given
+        has_start = runner.earlier is not None or (given is not None and not np.isnan(given).any())
+        if has_start or self.step_size is not None or not program.model.is_costly:
+            return 0
+        if self.warmup is None:
+            return _DESCENT_STEPS
+        return min(_DESCENT_STEPS, 2 * self.warmup // 3, self.warmup - MIN_WARMUP)
 
     @property
     def _corrects_noise(self) -> bool:

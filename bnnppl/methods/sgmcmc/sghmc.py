@@ -15,8 +15,8 @@ class SGHMC(StochasticGradient):
     `diagnose` reports each site's kinetic and configurational temperatures, which should be near `temperature`.
 
     Args:
-        warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run,
-            after 1,500 steps of Adam if the network has convolutions.
+        warmup: Steps that find the posterior and tune the rest, which is then frozen. None: a third of a default run.
+            A large or convolutional network first takes up to 1,500 steps of Adam, which a given number includes.
         thin: Steps between draws. None: 10 or more, by the number of rows and the cost of a step.
         batch_size: None: a fifth of the rows, but from 32 to 512, or to 128 with convolutions. Never more than all.
         step_size: h, in units of the mass. None finds it from the curvature and the gradient's noise. Under the

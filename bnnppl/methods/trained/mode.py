@@ -27,7 +27,6 @@ _STAGE = 500  # steps between two looks at the evidence
 _MOST_STAGES, _MOST_RUNS = 12, 3
 _SETTLED, _NEAR = 0.05, 0.25  # changes in the logarithm of a hyperparameter over a stage, and over a full run
 _PARAM_SPREAD = 0.1
-_COSTLY = 20_000  # weights, from which fewer draws are made
 
 
 @pytree
@@ -44,8 +43,7 @@ def values_at(model: Model, vector: Any) -> dict[str, Any]:
 
 def default_draws(model: Model, wanted: int | None) -> int:
     """1,000; or 100 for a large or convolutional network, where predicting would take longer than fitting."""
-    is_costly = model.size > _COSTLY or model.has_convolutions
-    return wanted or (100 if is_costly else 1000)
+    return wanted or (100 if model.is_costly else 1000)
 
 
 def _plain(program: Program, weights: jax.Array, tick: Tick) -> jax.Array:

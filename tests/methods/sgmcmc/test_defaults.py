@@ -1,5 +1,6 @@
 """With no tuning, each method matches a correlated conjugate posterior from batches of a fifth of the data."""
 
+import numpy as np
 import pytest
 
 import bnnppl as bp
@@ -37,3 +38,12 @@ def test_plain_sgld_matches_a_tempered_likelihood_in_float64():
     x, y = correlated()
     posterior = bp.fit(linear, x, y, bp.SGLD(mass="identity", likelihood_temperature=100), dtype="float64")
     assert_conjugate(posterior.samples["w"], x, y, noise=5.0)
+
+
+def test_a_large_network_is_trained_within_a_short_warm_up():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(21_000, 4))
+    y = (np.sin(2 * x[:, :2]).prod(1) > 0).astype(int)
+    method = bp.SGLD(chains=1, warmup=1200, draws=10, thin=10, batch_size=64)
+    posterior = bp.fit(bp.nn.mlp((150, 150), "relu", likelihood="bernoulli"), x[1000:], y[1000:], method)
+    assert bp.metrics.accuracy(posterior.predict(x[:1000]).probs, y[:1000]) > 0.88
