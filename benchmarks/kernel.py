@@ -146,7 +146,7 @@ def main():
     parser.add_argument("--only", default="", help="run the cases whose name contains this text")
     parser.add_argument("--sweep", action="store_true", help="run the grid of shapes")
     options = parser.parse_args()
-    kernels.is_faster(CASES[0].chain, 1)  # loads Numba
+    kernels.is_faster(CASES[0].chain, 1)  # loads LLVM
     print("| Network | Kernel, µs | Plain JAX, µs | Ratio | Compile, s (plain) | Chosen |\n|---|--:|--:|--:|--:|---|")
     for case in SWEEP if options.sweep else CASES:
         if options.only in str(case):

@@ -47,7 +47,7 @@ def load(folder, network):
 
 
 def our_laplace(network, data, weights):
-    import numba  # noqa: F401
+    import llvmlite.binding  # noqa: F401
 
     from bnnppl import Laplace, fit
 

@@ -11,13 +11,13 @@ import pandas as pd
 from benchmarks.measuring import in_new_process, peak_megabytes
 
 # The module and function of each side, and its libraries: also those that would be imported on first use.
-_FITTING = "bnnppl.fitting", "numba"
+_FITTING = "bnnppl.fitting", "llvmlite.binding"
 _SIDES = {
     "numpyro": ("ours", "numpyro", *_FITTING),
     "pyro": ("ours", "pyro", *_FITTING, "pyro", "torch._dynamo"),
     "estimator": ("ours", "estimator", *_FITTING, "bnnppl.estimators"),
     "fit": ("ours", "command_fit", *_FITTING, "bnnppl.cli", "bnnppl.storage", "arviz_stats.base"),
-    "predict": ("ours", "command_predict", "numba", "bnnppl.cli", "bnnppl.storage"),
+    "predict": ("ours", "command_predict", "llvmlite.binding", "bnnppl.cli", "bnnppl.storage"),
     "NumPyro": ("jax_peers", "by_numpyro"),
     "BlackJAX": ("jax_peers", "by_blackjax", "blackjax"),
     "torch": ("torch_peers", "by_torch"),

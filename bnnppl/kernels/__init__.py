@@ -1,4 +1,4 @@
-"""CPU kernels for dense networks and normal numbers, and their bridge into XLA. Numba loads on use."""
+"""CPU kernels for dense networks and normal numbers, and their bridge into XLA. LLVM loads on use."""
 
 from bnnppl.kernels.chain import Activation, DenseChain
 from bnnppl.kernels.dense import log_likelihood, outputs, pack, pack_targets

@@ -1,7 +1,6 @@
-"""The host's vector unit, and Numba's compiler for it.
+"""The host's vector unit, and the compiler for it: llvmlite, which is Numba's back end.
 
-Kernels are handed to Numba's back end as LLVM IR. Its bytecode front end has nothing to add to code that consists of
-vector intrinsics alone, and takes half a second to start.
+Numba itself has nothing to add to code that consists of vector intrinsics alone, and would optimise it three times.
 """
 
 from dataclasses import dataclass
@@ -27,8 +26,8 @@ NEON = VectorUnit(lanes=4, registers=32)
 
 @cache
 def vector_unit() -> VectorUnit | None:
-    """The widest unit with fused multiply-add that Numba compiles for, if there is one."""
-    triple, _, feature_list = _compiler().magic_tuple()
+    """The widest unit with fused multiply-add, if there is one."""
+    triple, _, feature_list = _target()
     features = set(feature_list.split(","))
     if triple.startswith(("aarch64", "arm64")):
         return NEON
@@ -45,24 +44,34 @@ def on_cpu() -> bool:
 
 def compile_function(function: ir.Function) -> int:
     """Compile a function's module and return the function's address, which stays valid until the process ends."""
-    from numba.core.compiler_lock import global_compiler_lock
+    llvm, (triple, cpu, features) = _llvm(), _target()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
+    module = llvm.parse_assembly(str(function.module), llvm.create_context())
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False  # the code is in vectors already
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    _ENGINES.append(engine)
+    return engine.get_function_address(function.name)
 
-    with global_compiler_lock:
-        library = _compiler().create_library(function.name)
-        function.module.triple = _compiler().magic_tuple()[0]
-        library.add_ir_module(function.module)
-        library.finalize()
-        _LIBRARIES.append(library)
-        return library.get_pointer_to_function(function.name)
+
+_ENGINES: list[Any] = []  # XLA holds bare addresses into these
 
 
-_LIBRARIES: list[Any] = []  # XLA holds bare addresses into these
+def _target() -> tuple[str, str, str]:
+    """The host's triple, processor and features."""
+    llvm = _llvm()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 @cache
-def _compiler() -> Any:
-    from numba.core.codegen import JITCPUCodegen
-    from numba.core.compiler_lock import global_compiler_lock
+def _llvm() -> Any:
+    from llvmlite import binding
 
-    with global_compiler_lock:
-        return JITCPUCodegen("bnnppl")
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding

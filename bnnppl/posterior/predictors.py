@@ -13,7 +13,7 @@ from bnnppl.program.numerics import compiled
 from bnnppl.program.rows import Inputs, pad
 from bnnppl.pytree import pytree
 
-_CHUNK_BYTES = 2**27  # of weights on the device at once
+_CHUNK_BYTES = 2**24  # of weights on the device at once. Copying is slower into larger blocks, which are never reused.
 
 
 @pytree

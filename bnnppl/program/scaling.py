@@ -62,7 +62,7 @@ class Affine:
         shift = images.mean(axes, np.float64)
         blocks = np.array_split(images, 1 + images.size // _BLOCK)
         squares = sum(np.square(block - shift).sum(axes) for block in blocks)
-        return cls._unless_constant(shift, np.sqrt(squares * shift.size / images.size), pooled)
+        return cls._unless_constant(shift, np.asarray(squares * shift.size / images.size) ** 0.5, pooled)
 
     @classmethod
     def _unless_constant(cls, shift: np.ndarray, spread: np.ndarray, pooled: Pooling | None) -> Self:

@@ -253,8 +253,9 @@ def test_a_version_of_the_call_frame_that_xla_does_not_support_is_noticed(monkey
     assert not ffi.is_supported.__wrapped__()
 
 
-def test_importing_the_package_leaves_numba_unloaded():
-    subprocess.run([sys.executable, "-c", "import sys, bnnppl.kernels; assert 'numba' not in sys.modules"], check=True)
+def test_importing_the_package_leaves_llvm_unloaded():
+    script = "import sys, bnnppl.kernels; assert 'llvmlite.binding' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_kernel_gives_way_on_an_unsupported_host(monkeypatch):

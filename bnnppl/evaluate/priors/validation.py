@@ -96,7 +96,7 @@ def validate(
     data, are_labels = next(iter(checked.values()))[0], is_classifier(likelihoods[0])
     views = [seen if test is None else given_test(test, x, data.y, traced) for _, seen, traced in checked.values()]
     # Only what no model masks is scored.
-    tested = Rows(views[0].x, np.where(np.isnan([view.y for view in views]).any(0), np.nan, views[0].y))
+    tested = Rows(views[0].x, np.where(np.isnan(np.stack([view.y for view in views])).any(0), np.nan, views[0].y))
     if test is None:
         folds = make_folds(tested.y, cv, are_labels, options["seed"])
     else:

@@ -164,7 +164,8 @@ def _log_probs(prediction: Predicted) -> np.ndarray:
     probs = prediction.probs
     found = np.log(np.maximum(probs, _TINY), dtype=float)
     for *output, label in np.argwhere((probs < (1e-4 if probs.shape[-1] == 2 else 1e-30)).any(0)):
-        y, column = np.full(probs.shape[:-1], np.nan), (slice(None), *output)
+        column: tuple[Any, ...] = (slice(None), *output)
+        y = np.full(probs.shape[:-1], np.nan)
         y[column] = label
         exact = prediction.log_prob(y)
         found[*column, label] = np.where(np.isfinite(exact), exact, found[*column, label])

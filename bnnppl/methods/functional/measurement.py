@@ -70,7 +70,7 @@ def _corners(domain: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarra
         low, high = (np.broadcast_to(np.asarray(corner, float), shape or (1,)).reshape(shape) for corner in domain)
     except TypeError, ValueError:
         low = high = np.array(np.nan)
-    if not (np.isfinite([low, high]).all() and (low <= high).all() and (low < high).any()):
+    if not (np.isfinite(np.stack([low, high])).all() and (low <= high).all() and (low < high).any()):
         raise ModelError(
             f"FBNN: domain must be (low, high), each a finite number or an array shaped like a row of x, {shape}, "
             f"with low below high; not {domain!r}."
