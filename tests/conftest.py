@@ -1,11 +1,21 @@
 import gc
 import os
+from tempfile import TemporaryDirectory
 
 import jax
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
 gc.set_threshold(100_000)  # tracing makes many objects, and few of them in cycles
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_compiled_code_on_disk():
+    """Most of the suite's time is compilation, and many modules fit the same small models."""
+    with TemporaryDirectory() as folder:
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)
