@@ -31,7 +31,7 @@ def normal(key: Array, shape: tuple[int, ...], *streams: Array | int, dtype: Any
     """
     size = math.prod(shape)
     if not _is_generated_here(key, size, dtype):
-        for stream in _two(streams):
+        for stream in (_WORD, *_two(streams)):  # the first sets these apart from keys that are folded or split off
             key = jax.random.fold_in(key, stream)
         return jax.random.normal(key, shape, dtype)
     padded = jax.ShapeDtypeStruct((size + -size % GROUP,), jnp.float32)

@@ -70,6 +70,14 @@ def test_keys_and_streams_give_independent_normal_numbers(has_unit, monkeypatch)
         np.testing.assert_allclose(np.corrcoef(related**power), np.eye(7), atol=0.006)
 
 
+def test_in_float64_a_steps_numbers_are_not_those_of_a_key_split_from_its_own():
+    with jax.enable_x64():
+        key = jax.random.key(0)
+        others = [jax.random.normal(part, (2000,)) for part in jax.random.split(jax.random.fold_in(key, 7))]
+        numbers = np.stack([normal(key, (2000,), 7, dtype=jnp.float64), *others])
+    np.testing.assert_allclose(np.corrcoef(numbers), np.eye(3), atol=0.1)
+
+
 def test_any_shape_and_float64_work():
     key = jax.random.key(0)
     assert [normal(key, shape).shape for shape in [(), (0, 3)]] == [(), (0, 3)]

@@ -66,7 +66,7 @@ class Microcanonical:
 
     def step(self, program: Program, state: State, tick: Tick) -> State:
         plan, step_size, is_tested = state.plan, state.search.step_size, state.plan.wanted_acceptance > 0
-        noise = jax.random.normal(tick.key, (len(state.particle.velocity) + 2,))
+        noise = tick.normal((len(state.particle.velocity) + 2,))
         jitter, threshold = jax.scipy.special.ndtr(noise[:2])  # uniform, without compiling a second generator
         length = jnp.where(is_tested, _TESTED_LENGTH, 1) * plan.radius
         steps = jnp.ceil((0.5 + jitter) * jnp.minimum(length / step_size, plan.max_steps)).astype(jnp.int32)
