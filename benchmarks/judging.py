@@ -110,7 +110,7 @@ class Benchmark:
             "mean-field": bp.MeanField(draws=sizes.draws, **length),
             "vogn": bp.VOGN(draws=sizes.draws, **length),
             "sghmc": bp.SGHMC(
-                chains=1, warmup=sizes.steps // 2, draws=sizes.draws, thin=thin, batch_size=sizes.batch_size
+                chains=1, warmup=max(sizes.steps // 2, 400), draws=sizes.draws, thin=thin, batch_size=sizes.batch_size
             ),
             "laplace": bp.Laplace(train=False, draws=sizes.draws),
         }[name]

@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import bnnppl as bp
 from bnnppl import defaults
+from tests.problems import linear
 
 QUICK = bp.MCLMC(chains=2, warmup=20, draws=50, max_steps=32)
 
@@ -85,6 +86,13 @@ def test_the_classifier_takes_text_labels_in_a_pipeline_and_a_search():
 def test_bad_targets_are_refused(estimator, y, cause):
     with pytest.raises(ValueError, match=cause):
         estimator().fit(TRAIN, y)
+
+
+def test_a_users_model_keeps_its_column_of_ones():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(100), rng.normal(size=(100, 2))])
+    estimator = bp.BNNRegressor(linear, bp.MAP()).fit(x, x @ [2, -1, 0.5] + 0.1 * rng.normal(size=100))
+    np.testing.assert_allclose(estimator.predict(np.eye(3)), [2, -1, 0.5], atol=0.1)
 
 
 def test_only_large_tables_leave_full_batch_sampling():

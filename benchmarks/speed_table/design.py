@@ -103,7 +103,7 @@ def job_of(method, size_name, folder):
     size, classes = SIZES[size_name], size_name == "large"
     rows = min(size.most_rows or np.inf, FULL_BATCH_ROWS) if method in FULL_BATCH else size.most_rows
     data = tables.load(folder, size.table, most_rows=rows, classes=classes)
-    varies = data.x.std(0) > 0  # the estimator and the command would drop the other columns
+    varies = data.x.std(0) > 0
     data = data._replace(x=data.x[:, varies], x_test=data.x_test[:, varies])
     if classes:
         data = data._replace(y=data.y.astype(int) - 1, y_test=data.y_test.astype(int) - 1)

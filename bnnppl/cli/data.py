@@ -62,7 +62,7 @@ def load(arguments: Namespace) -> Dataset:
             raise UsageError(f"Name the column to predict with --target. The columns are {listed(table.frame, 30)}.")
         if name_key(target) in map(name_key, arguments.ignore or ()):
             raise UsageError(f"{target!r} is given to both --target and --ignore.")
-    dataset = prepare(table, target, arguments.task)
+    dataset = prepare(table, target, arguments.task, keeps_constants=arguments.model is not None)
     for line in dataset.describe():
         say(line)
     return dataset

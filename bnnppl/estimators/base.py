@@ -60,7 +60,7 @@ class TableEstimator(BaseEstimator):
             self._columns = None
             X = self._as_frame(X, reset=True)
         check_consistent_length(X, y)
-        encoding = Encoding.fit(X)
+        encoding = Encoding.fit(X, keeps_constants=self.model is not None)
         x = encoding.apply(X)
         classes = None if target.classes is None else len(target.classes)
         model = defaults.network(x, classes) if self.model is None else self.model

@@ -15,6 +15,7 @@ from bnnppl.methods.method import Method
 from bnnppl.methods.trained.blocks import DenseBlock, DiagonalBlock
 from bnnppl.methods.trained.dropout import DropoutDraws
 from bnnppl.methods.trained.linearised import LinearisedDraws
+from bnnppl.methods.trained.mode import PointDraws
 from bnnppl.methods.variational.matrix_normal import MatrixNormalDraws
 from bnnppl.posterior import GaussianDraws, MomentDraws, Posterior, WeightDraws
 from bnnppl.program import Model, Traced, build_program
@@ -157,7 +158,8 @@ def _from_draws(earlier: Posterior, traced: Traced, x: Inputs, y: np.ndarray) ->
         f"The posterior of {_called(earlier)} holds no distribution over all the weights, so it cannot be a prior. "
         "Pass it as `init=` to a fit of the same rows by Laplace or MeanField, and use that."
     )
-    if total < _FEWEST_DRAWS or isinstance(earlier.predictor, DropoutDraws) or not earlier.predictor.has_weights:
+    are_points = isinstance(earlier.predictor, DropoutDraws | PointDraws)
+    if total < _FEWEST_DRAWS or are_points or not earlier.predictor.has_weights:
         raise no_spread
     values = {name: np.reshape(earlier.samples[name], (total, *site.shape)) for name, site in model.sites.items()}
     values, params = model.checked_values(values, leading=1), model.checked_values(earlier.params)
@@ -170,17 +172,17 @@ def _from_draws(earlier: Posterior, traced: Traced, x: Inputs, y: np.ndarray) ->
             raise ModelError(
                 f"Some draws of site {name!r} in `prior` are not inside the support that the model gives it."
             )
-    if not np.ptp(draws, axis=0).all():
+    if not (varies := np.ptp(draws, axis=0) > 0).any():
         raise no_spread
 
-    loc, scale = draws.mean(0), draws.std(0, ddof=1)
+    loc, scale, index = draws.mean(0), varies * draws.std(0, ddof=1), np.flatnonzero(varies)
     noise, blocks = np.random.default_rng(0).standard_normal((_CHECKED_DRAWS, model.size)), []
-    if 1 < model.size <= min(_MOST_CORRELATED, _effective_draws(earlier, draws) / _DRAWS_PER_WEIGHT):
-        root = np.linalg.cholesky(np.corrcoef(draws.T) + 1e-10 * np.eye(model.size))
-        noise, blocks = noise @ root.T, [Correlated.of(np.arange(model.size), root, units=scale[:, None])]
+    if 1 < len(index) <= min(_MOST_CORRELATED, _effective_draws(earlier, draws[:, index]) / _DRAWS_PER_WEIGHT):
+        root = np.linalg.cholesky(np.corrcoef(draws[:, index].T) + 1e-10 * np.eye(len(index)))
+        noise[:, index], blocks = noise[:, index] @ root.T, [Correlated.of(index, root, units=scale[index, None])]
     imitation = WeightDraws((loc + scale * noise)[None].astype(model.numerics.dtype), traced.start.params)
     is_alike = _predict_alike(earlier, replace(earlier, predictor=imitation, traced=traced), earlier.x, x)
-    return GaussianPrior.of(model, loc, scale, blocks) if is_alike else None
+    return _with_points(traced, loc, scale, blocks) if is_alike else None
 
 
 @compiled(static=0, quick=True)

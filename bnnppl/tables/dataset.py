@@ -63,7 +63,7 @@ class Dataset:
         return task
 
 
-def prepare(table: Table, target: str, task: str | None = None) -> Dataset:
+def prepare(table: Table, target: str, task: str | None = None, keeps_constants: bool = False) -> Dataset:
     """Leave out the rows with no target, then encode the target and the other columns.
 
     Nothing is standardised, and only the names of the classes are taken from the target's values.
@@ -77,5 +77,5 @@ def prepare(table: Table, target: str, task: str | None = None) -> Dataset:
         word = "row" if table.frame.index.name == "row" else "line"
         notes += (f"Left out {lines(table.frame.index[~has_target].tolist(), word)}: no target.",)
     outcome = Target.fit(frame[target], task)
-    encoding = Encoding.fit(frame.drop(columns=target), table.notations)
+    encoding = Encoding.fit(frame.drop(columns=target), table.notations, keeps_constants)
     return Dataset(encoding.apply(frame), outcome.apply(frame[target]), encoding, outcome, notes, table.source)

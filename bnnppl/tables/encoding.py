@@ -37,17 +37,20 @@ class Encoding:
     notations: dict[str, Notation] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, notations: Mapping[str, Notation] | None = None) -> Encoding:
+    def fit(
+        cls, frame: pd.DataFrame, notations: Mapping[str, Notation] | None = None, keeps_constants: bool = False
+    ) -> Encoding:
         """Text that holds numbers or dates counts as those; a column of the dtype "category" never does.
 
-        `notations` are those of the file that `frame` was read from.
+        `notations` are those of the file that `frame` was read from. `keeps_constants` is for a user's own model, which
+        counts on the positions of its numbers: a blank pixel's, or an intercept's.
         """
         frame = _with_text_names(frame)
         columns, found = convert((_codes_as_labels(values) for _, values in frame.items()), ReadOptions())
         features: list[Feature] = []
         left_out = {}
         for name, values in columns.items():
-            if reason := _reason_to_leave_out(values, alone=frame.shape[1] == 1):
+            if reason := _reason_to_leave_out(values, frame.shape[1] == 1, keeps_constants):
                 left_out[name] = reason
             elif is_datetime64_any_dtype(values):
                 features.append(Date.fit(values))
@@ -107,13 +110,13 @@ def _codes_as_labels(values: pd.Series) -> pd.Series:
     return values
 
 
-def _reason_to_leave_out(values: pd.Series, alone: bool) -> str | None:
+def _reason_to_leave_out(values: pd.Series, alone: bool, keeps_constants: bool) -> str | None:
     present = values.dropna()
     if present.empty:
         return "empty"
     is_text = not (is_numeric_dtype(values) or is_datetime64_any_dtype(values))
     distinct = len(count_labels(present)) if is_text else present.nunique()
-    if distinct == 1 and len(present) == len(values):
+    if distinct == 1 and len(present) == len(values) and not (keeps_constants and is_numeric_dtype(values)):
         return "constant"
     if is_text and distinct > max(5, len(present) / 2):
         return "free text or identifiers"

@@ -52,7 +52,7 @@ def chunks(
     program: Program, vector: np.ndarray, request: Request, entries: np.ndarray, rows: np.ndarray
 ) -> Iterator[tuple[Sums, np.ndarray]]:
     """For each chunk of `rows`, its sums and its rows of H^½ J in the vector's `entries`, both in float64."""
-    size = _chunk_rows(program, request, len(rows))
+    size = _chunk_rows(program, request, program.planned_rows if program.grows else len(rows))
     held = _statistics(program, vector) if program.has_batch_norm else None
     for start in range(0, len(rows), size):
         index, mask = np.resize(rows[start : start + size], size), np.arange(size) < len(rows) - start

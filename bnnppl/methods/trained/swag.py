@@ -65,10 +65,11 @@ class SWAG(Training):
         program.require_independent_rows()
         rows = int(program.rows)
         least = 32 if program.has_batch_norm else 4  # a few rows give it wild statistics
-        batch_size = max(1, min(self.batch_size or int(np.clip(rows // 64, least, 128)), rows // 2))
+        planned = program.planned_rows
+        batch_size = max(1, min(self.batch_size or int(np.clip(planned // 64, least, 128)), planned // 2))
         modes = self.find_modes(program, runner, self.members, keeps_given=True)
         walk = _Walk(program, runner, modes.vectors, batch_size)
-        step_size = self.sgd_step_size or 2 * batch_size / rows
+        step_size = self.sgd_step_size or min(2 * batch_size / rows, 1)
         for _ in range(_MOST_TRIALS):
             if self.sgd_step_size or walk.stays_near(walk.run(step_size, _TRIAL, 2)[1]):
                 snapshots, rises = walk.run(step_size, self.snapshots * self.thin, self.thin)
