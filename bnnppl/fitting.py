@@ -17,13 +17,14 @@ from jax.sharding import Mesh
 from bnnppl.errors import InferenceError, ModelError
 from bnnppl.methods import MeanField, Method, Result, resolve
 from bnnppl.methods.sequential import check_sites, prior_from
+from bnnppl.nn.settings import whole
 from bnnppl.posterior import Posterior, Prediction
 from bnnppl.posterior.normalised import with_statistics
 from bnnppl.posterior.prior import prepare_scale_note, prior_draws, prior_scale_note
 from bnnppl.program import Numerics, Program, Scaling, Start, Traced, build_program, trace_model
 from bnnppl.program.augmentation import Augment, Augmentation
 from bnnppl.program.layout import Layout
-from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count, in_order
+from bnnppl.program.rows import Inputs, as_inputs, as_targets, column_names, count
 from bnnppl.program.shards import Shards
 from bnnppl.runner import Checkpoint, Runner
 from bnnppl.runner.identity import identity_of
@@ -69,13 +70,13 @@ def fit(
     with layout.processes.failing_together():
         method = resolve(method)
         method.require_mesh(layout)
-        if not isinstance(prior, Posterior | None):
-            raise ModelError(
-                f"prior must be the Posterior of an earlier fit, not a {type(prior).__name__}. "
-                "Others belong in the model."
-            )
+        _check_options(seed, init, prior, params)
         earlier = prior or (init if isinstance(init, Posterior) else None)
-        x = in_order(x, None if earlier is None else earlier.columns)
+        table = None
+        if earlier is not None and earlier.table is not None and column_names(x) is not None:
+            x, y, table = earlier.table.for_refit(x, y)
+        elif earlier is not None:
+            x = earlier.arranged(x)
         columns = column_names(x)
         x = jax.tree.map(np.array, as_inputs(x))  # the posterior keeps its own copy
         y = as_targets(y, count(x))
@@ -123,6 +124,7 @@ def fit(
         data,
         columns,
         method,
+        table=table,
         notes=(*notes, *result.notes),
         other_target=", ".join(filter(None, [method.other_target, "data augmentation" if augmentation else None]))
         or None,
@@ -132,7 +134,7 @@ def fit(
 
 def prior_predictive(model: Callable[..., Any], x: Any, draws: int = 500, *, seed: int = 0) -> Prediction:
     """What the model predicts at `x` before it has seen any targets. `param` sites keep their initial values."""
-    x = as_inputs(x)
+    x, seed = as_inputs(x), whole("seed", seed, least=0)
     traced = trace_model(model, x, None, Numerics(), seed=seed)
     return Prediction(traced, with_statistics(traced, prior_draws(traced, x, draws, seed), x), x)
 
@@ -171,6 +173,17 @@ def trace_to_fit(
     if not traced.model.sites:
         raise ModelError("The model has no latent `sample` site, so there is no posterior to fit.")
     return traced
+
+
+def _check_options(seed: Any, init: Any, prior: Any, params: Any) -> None:
+    whole("seed", seed, least=0)
+    for name, value, kinds, wanted in (
+        ("init", init, (Posterior, Mapping), "a Posterior, as `fit` and `load` give, or {site: value}"),
+        ("prior", prior, Posterior, "the Posterior of an earlier fit (other priors belong in the model)"),
+        ("params", params, Mapping, "{site: value}"),
+    ):
+        if value is not None and not isinstance(value, kinds):
+            raise ModelError(f"{name} must be {wanted}, not a {type(value).__name__}.")
 
 
 def _refit(earlier: Posterior, progress: bool) -> Posterior:

@@ -23,6 +23,7 @@ from bnnppl.evaluate.slices import name_columns, name_target
 from bnnppl.evaluate.views import choose_views
 from bnnppl.evaluate.yardstick import Yardstick, average
 from bnnppl.methods import Method
+from bnnppl.nn.settings import whole
 from bnnppl.posterior import Diagnosis, Posterior
 from bnnppl.posterior.far import far_inputs
 from bnnppl.program import rows
@@ -71,6 +72,7 @@ def compare(
         raise ValueError(f"repeats must be a whole number from 1 up, not {repeats!r}.")
     if not budget >= 0:
         raise ValueError(f"budget must be a number of seconds from 0 up, not {budget!r}.")
+    seed = whole("seed", seed, least=0)
     standard = _resolve(reference)
     reference_name, contenders = _name_rows(standard, DEFAULT_METHODS if methods is None else methods)
     data = split(model, x, y, test, dtype, seed)

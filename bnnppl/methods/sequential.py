@@ -61,9 +61,10 @@ def prior_from(
         _check_supports(earlier, traced, prior.loc)
         how = "as a mean-field fit from one of its draws, since one Gaussian over all of them predicts unlike them"
     else:
+        remedy = "Give `from_samples` their x and y" if earlier.saved is None else "Use the fit before it is saved"
         raise ModelError(
             "These draws cannot be a prior: one Gaussian over them predicts unlike them, as it does for a network, "
-            "whose weights are not identified. Give `from_samples` their x and y, or fit those rows by MeanField."
+            f"whose weights are not identified, and their rows are unknown. {remedy}, or fit those rows by MeanField."
         )
     if isinstance(method, PBP) and prior.correlated:
         raise ModelError(

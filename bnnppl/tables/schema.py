@@ -1,14 +1,17 @@
 """What a fit remembers of its table. Saved fits hold these classes field by field, so fields may only be added."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bnnppl.errors import DataError
 from bnnppl.tables.encoding import Encoding
 from bnnppl.tables.extent import Extent
-from bnnppl.tables.features import Category, label_codes
+from bnnppl.tables.features import Category, as_labels, label_codes
 from bnnppl.tables.target import Target
+from bnnppl.tables.text import listed
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,16 @@ class Schema:
         starts = np.cumsum([0, *(len(feature.names) for feature in encoding.features)])[:-1]
         is_number = np.array([not isinstance(feature, Category) for feature in encoding.features])
         return cls(encoding, target, Extent.of(x, starts[is_number]), source)
+
+    def for_refit(self, frame: pd.DataFrame, y: Any) -> tuple[np.ndarray, Any, Schema]:
+        """More rows and their targets, encoded as the fitted ones were, and the schema of a fit to them."""
+        x = self.encoding.apply(frame)
+        if (classes := self.target.classes) is not None:
+            labels = np.asarray(as_labels(pd.Series(np.ravel(y))), object)
+            y = pd.Index(classes).get_indexer(labels)
+            if (y < 0).any():
+                raise DataError(f"y holds {labels[y < 0][0]!r}, but the earlier fit's classes are {listed(classes)}.")
+        return x, y, Schema.of(self.encoding, self.target, x, self.source)
 
     def remarks(self, frame: pd.DataFrame, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row of `frame`, encoded as `x`, is far from the fitted ones, and a few words on it.
