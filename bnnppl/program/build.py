@@ -11,12 +11,14 @@ import numpy as np
 
 from bnnppl.errors import ModelError
 from bnnppl.program.batch_statistics import statistics_in
-from bnnppl.program.checks import check_rows, check_targets, fused_path_agrees, prepare_row_check
+from bnnppl.program.blame import require_callable
+from bnnppl.program.checks import check_probabilities, check_rows, check_targets, fused_path_agrees, prepare_row_check
 from bnnppl.program.fused import FusedPath
 from bnnppl.program.graph import X, Y
 from bnnppl.program.layout import Layout
 from bnnppl.program.model import Model
 from bnnppl.program.numerics import Numerics, compiled
+from bnnppl.program.observation import is_classifier
 from bnnppl.program.program import Batch, Program
 from bnnppl.program.rows import Inputs, cast, count, pad, padded_count, take
 from bnnppl.program.scaling import Scaling, holds_pixels
@@ -60,8 +62,7 @@ def trace_model(
     and `takes_images`, which has it standardised per channel. If these rows are a part of `shards`, the result is
     as it would be on all the rows.
     """
-    if not callable(function):
-        raise ModelError(f"The model must be a callable (x, y=None), not a {type(function).__name__}.")
+    require_callable(function)
     standardize = scaling is None and getattr(function, "standardize", False)
     all_x, all_y = x, y
     if shards is not None and (standardize or hasattr(function, "for_data")):
@@ -91,6 +92,7 @@ def trace_model(
         prepare_row_check(model, inputs, targets)
         start = Start.of(model, seed)
         check_rows(model, start, inputs, targets)
+        check_probabilities(model, start, inputs, targets)
     if model.coupling and statistics_in(model.probe):
         raise ModelError(f"Batch norm needs minibatches, but the model's rows cannot be separated: {model.coupling}.")
     if shards is not None:
@@ -99,6 +101,12 @@ def trace_model(
             model = Model(model.function, shards.stand_in(inputs), shards.stand_in(targets), numerics)
             start = Start.of(model, seed)
     return Traced(model, scaling, start, function)
+
+
+def regression_likelihood(function: Callable[..., Any], x: Inputs, y: np.ndarray) -> str | None:
+    """The name of the model's likelihood, unless it is a classifier's."""
+    likelihood = trace_model(function, x, y, Numerics()).model.probe.outputs["distribution"]
+    return None if is_classifier(likelihood) else type(likelihood).__name__
 
 
 def _require_separable(model: Model, shards: Shards) -> None:

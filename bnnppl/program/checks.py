@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 
 from bnnppl.errors import DataError, ModelError
 from bnnppl.program.batch_statistics import holding, statistics_in
@@ -17,6 +18,7 @@ from bnnppl.program.rows import Inputs, count, position, take
 from bnnppl.program.start import Start
 
 _COMPARED_ROWS = 576  # enough for the kernel that large batches use
+_ROUNDING = 1e-2  # of probabilities, with room for a small number added to keep them off zero
 
 
 def prepare_row_check(model: Model, x: Inputs, y: np.ndarray | None) -> None:
@@ -58,6 +60,28 @@ def check_rows(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> N
             if not np.allclose(apart, together[chosen], 2e-4, rounding[chosen], equal_nan=True):
                 model.couple("a row's likelihood depends on the other rows, their order or their number")
                 return
+
+
+def check_probabilities(model: Model, start: Start, x: Inputs, y: np.ndarray | None) -> None:
+    """Refuse a classifier whose probabilities are none. NumPyro would clip them, and the fit would seem to succeed."""
+    graph, rng = model.probe, np.random.default_rng(0)
+    distribution = graph.outputs["distribution"]
+    if not isinstance(distribution, dist.BernoulliProbs | dist.CategoricalProbs):
+        return
+    kind = "Categorical" if is_categorical(distribution) else "Bernoulli"
+    for weights in start.draw(rng, 8):
+        rows = take((x, y), np.arange(count(x)) if graph.rows == count(x) else rng.integers(count(x), size=graph.rows))
+        probs = np.asarray(_probs(model, graph, weights, start.params, *rows))
+        if (wrong := np.abs(probs - 0.5) > 0.5 + _ROUNDING).any():
+            fault = f"a probability of {probs[wrong][0]:.3g}"
+        elif kind == "Categorical" and (wrong := np.abs(probs.sum(-1) - 1) > _ROUNDING).any():
+            fault = f"probabilities that add up to {probs.sum(-1)[wrong][0]:.3g}"
+        else:
+            continue
+        raise ModelError(
+            f"Site {model.observed!r} is given {fault}. The first argument of a {kind} is its probabilities; "
+            f"for a network's raw output, write `{kind}(logits=...)`."
+        )
 
 
 def check_targets(model: Model, start: Start, x: Inputs, y: np.ndarray, given: np.ndarray) -> np.ndarray:
@@ -139,3 +163,8 @@ def _terms(
 def _observed(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> dict[str, Any]:
     known = graph.bind({**model.constrain(weights, params), X: x, Y: y})
     return graph.evaluate({name: graph.outputs[name] for name in ("value", "weight", "supported")}, known)
+
+
+@compiled(static=(0, 1), quick=True)
+def _probs(model: Model, graph: Graph, weights: jax.Array, params: jax.Array, x: Inputs, y: Any) -> jax.Array:
+    return graph("distribution", {**model.constrain(weights, params), X: x, Y: y}).probs

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnnppl.errors import DataError, ModelError
+from bnnppl.program.blame import users_line
 from bnnppl.program.execution import Message, Trace, execute, innermost, is_real, placeholder
 from bnnppl.program.graph import KEY, ROWS, Graph, X, Y
 from bnnppl.program.layers import Layer, find_layers
@@ -367,4 +368,4 @@ def blaming_the_model(what: str = "The model fails on this data") -> Iterator[No
     except ModelError, DataError:
         raise
     except Exception as error:
-        raise ModelError(f"{what}. {first_line(error)}") from error
+        raise ModelError(f"{what}{users_line(error)}. {first_line(error)}") from error

@@ -114,7 +114,8 @@ def _as_array(values: Any, label: str) -> np.ndarray:
         if array.dtype == object:
             array = values.to_numpy(float, na_value=np.nan) if hasattr(values, "to_numpy") else array.astype(float)
     except (TypeError, ValueError) as error:
-        raise DataError(f"{label} must be a dense array of numbers: {error}") from None
+        hint = ". BNNRegressor and BNNClassifier encode a table's text themselves." * hasattr(values, "dtypes")
+        raise DataError(f"{label} must be a dense array of numbers: {error}{hint}") from None
     if array.dtype.kind not in "biuf":
         raise DataError(f"{label} must hold real numbers, but has type {array.dtype}. Encode it as numbers first.")
     if array.ndim == 0 or array.size == 0:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from bnnppl.program.blame import require_callable
 from bnnppl.program.rows import Inputs
 
 _LEAST_PIXELS = 64  # a row with this many bytes is taken for an image
@@ -40,6 +41,7 @@ def standardized(model: Callable[..., Any]) -> Standardized:
 
     Predictions come back in the target's units. In a dict of inputs, integer arrays (indices) are left alone.
     """
+    require_callable(model)
     return Standardized(model)
 
 

@@ -11,6 +11,7 @@ from bnnppl.errors import DataError, ModelError
 from bnnppl.nn import Network
 from bnnppl.posterior import Diagnosis, Posterior
 from bnnppl.posterior.saved import Saved, digest_of
+from bnnppl.program.blame import require_callable
 from bnnppl.program.model import first_line
 from bnnppl.program.rows import Inputs, as_inputs
 from bnnppl.storage.codec import decode
@@ -56,8 +57,11 @@ def load(path: Location, model: Callable[..., Any] | None = None, *, x: Any = No
         except Exception as error:  # the file has passed its checksums
             cause = error if isinstance(error, ModelError) else f"{first_line(error)}."
             hint = " If it takes a shape or a bound from its inputs' values, pass the fitted ones as x=."
-            needless = x is not None or isinstance(posterior.model, Network)
-            raise ModelError(f"The model does not match {reader.name}. {cause}{'' if needless else hint}") from error
+            if x is not None or isinstance(posterior.model, Network):
+                hint = ""
+            if model is not None and isinstance(sections["network"], Network):
+                hint = " The file holds its own network, so leave the model out."
+            raise ModelError(f"The model does not match {reader.name}. {cause}{hint}") from error
 
 
 def read_diagnosis(path: Location) -> Diagnosis:
@@ -98,8 +102,7 @@ def _model(given: Any, sections: dict[str, Any], reader: Reader) -> Callable[...
     if structure is not None and sum(map(math.prod, structure.sites.values())) > reader.size:
         raise DataError(f"{reader.name} declares more weights than its {reader.size:,} bytes can hold.")
     if given is not None:
-        if not callable(given):
-            raise ModelError(f"The model must be a callable (x, y=None), not a {type(given).__name__}.")
+        require_callable(given)
         return given
     if not isinstance(network, Network):
         raise ModelError(

@@ -27,7 +27,7 @@ def with_value(array, index, value):
         (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": [1.0, 2.0]}), Y[:2], "row 1, column 'a'"),
         (np.ma.masked_greater(X, 2), Y, "x is nan"),
         ({"a": X, "b": X[:5]}, Y, "same number of rows"),
-        (pd.DataFrame({"a": ["red", "blue"]}), Y[:2], "'red'"),
+        (pd.DataFrame({"a": ["red", "blue"]}), Y[:2], "'red'. BNNRegressor"),
         (X * 1e40, Y, "too large for float32"),
         (X[:0], Y[:0], "at least one row"),
         (X, Y[:29], "30 rows but y has 29"),
@@ -54,6 +54,24 @@ def test_bad_data(x, y, message):
 def test_targets_outside_the_support(likelihood, labels, message):
     with pytest.raises(bp.DataError, match=message):
         program_of(lambda x, y=None: numpyro.sample("y", likelihood(x @ weight("w", 3, 3)), obs=y), X, labels * 10)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "message"),
+    [
+        (lambda f: dist.Bernoulli(f[:, 0]), r"a probability of .*Bernoulli\(logits="),
+        (lambda f: dist.Categorical(1 / (1 + jnp.exp(f))), r"add up to .*Categorical\(logits="),
+    ],
+)
+def test_outputs_that_are_no_probabilities(likelihood, message):
+    with pytest.raises(bp.ModelError, match=message):
+        bp.fit(lambda x, y=None: numpyro.sample("y", likelihood(x @ weight("w", 3, 3)), obs=y), X, Y > 0)
+
+
+@pytest.mark.parametrize("option", [{"seed": None}, {"seed": -1}, {"init": "fit.nc"}, {"params": 3}], ids=str)
+def test_bad_options(option):
+    with pytest.raises(bp.ModelError, match=f"{next(iter(option))} must be"):
+        bp.fit(linear, X, Y, **option)
 
 
 def no_obs(x, y=None):
@@ -115,9 +133,10 @@ def only_params(x, y=None):
         (needs_y, "y=None"),
         (peeks_at_y, "depends on y"),
         (transforms_y, "something other than y"),
-        (wrong_width, r"fails on this data.*\(3,\) and \(5,\)"),
+        (wrong_width, r"fails on this data at .*test_checks.py, line \d+.*\(3,\) and \(5,\)"),
         (only_params, "no latent"),
         ("mlp", "callable"),
+        (bp.nn.mlp, "Call it first"),
     ],
 )
 def test_bad_models(model, message):

@@ -1,7 +1,6 @@
 """A Pyro callable as a NumPyro one."""
 
 import math
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,9 +10,10 @@ import numpy as np
 import torch
 
 from bnnppl.errors import ModelError
+from bnnppl.program.blame import users_line
 from bnnppl.program.model import PROBE_ROWS, first_line
 from bnnppl.program.pyro.agreement import CheckedRun
-from bnnppl.program.pyro.recorder import LARGE, users_line
+from bnnppl.program.pyro.recorder import LARGE
 from bnnppl.program.pyro.recording import RecordedRun, Recording
 from bnnppl.program.pyro.running import as_tensor
 from bnnppl.program.rows import Inputs, count
@@ -88,5 +88,4 @@ def _blaming_the_users_line() -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:
-        place = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-        raise ModelError(f"The model fails in torch{place}. {first_line(error)}") from error
+        raise ModelError(f"The model fails in torch{users_line(error)}. {first_line(error)}") from error

@@ -3,7 +3,6 @@
 Whatever does not depend on an input simply runs, and enters the record as a constant.
 """
 
-import inspect
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from bnnppl.errors import ModelError
+from bnnppl.program.blame import users_line
 from bnnppl.program.pyro.array_rules import ARRAY_RULES
 from bnnppl.program.pyro.expression import Node, call
 from bnnppl.program.pyro.layer_rules import LAYER_RULES, RECURRENCES
@@ -28,7 +28,6 @@ from bnnppl.program.pyro.overwriting import Layout, Write, overwritten
 LARGE = 2**22  # entries; from the first tensor of this size on, only shapes are computed
 
 _RULES = ARRAY_RULES | LAYER_RULES
-_LIBRARIES = {"bnnppl", "contextlib", "pyro", "torch"}
 _IGNORED_OPTIONS = {"device", "dtype", "layout", "memory_format", "non_blocking", "out", "pin_memory"}
 _READS_SHAPE_ONLY = {"empty_like", "full_like", "ones_like", "zeros_like"} | {
     f"new_{kind}" for kind in ("empty", "empty_strided", "full", "ones", "zeros")
@@ -183,20 +182,6 @@ class _Functions(TorchFunctionMode):
                 refusal = _IS_RANDOM if dropout and training and args[4] > 1 else None
                 return self.recorder.record(name, func, args, kwargs, refusal)
         return func(*args, **kwargs)
-
-
-def users_line(frames: Any = None) -> str:
-    """Where the innermost frame outside the libraries is, as a phrase. `frames` is (frame, line), innermost first."""
-    for frame, line in _stack() if frames is None else frames:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            return f" at {frame.f_code.co_filename}, line {line}"
-    return ""
-
-
-def _stack() -> Iterator[tuple[Any, int]]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame, frame.f_lineno
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -10,6 +10,7 @@ import numpyro
 import torch
 
 from bnnppl.errors import ModelError
+from bnnppl.program.blame import users_line
 from bnnppl.program.execution import Message
 from bnnppl.program.pyro.distributions import (
     Untranslatable,
@@ -19,7 +20,7 @@ from bnnppl.program.pyro.distributions import (
     translate_constraint,
 )
 from bnnppl.program.pyro.expression import Node, call, conform, constant, evaluate, needed
-from bnnppl.program.pyro.recorder import Recorder, users_line
+from bnnppl.program.pyro.recorder import Recorder
 from bnnppl.program.pyro.running import Run
 
 

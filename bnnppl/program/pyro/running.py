@@ -15,8 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bnnppl.errors import ModelError
+from bnnppl.program.blame import users_line
 from bnnppl.program.execution import Message
-from bnnppl.program.pyro.recorder import LARGE, UPDATES_STATISTICS, users_line
+from bnnppl.program.pyro.recorder import LARGE, UPDATES_STATISTICS
 
 
 class Run(Messenger):
