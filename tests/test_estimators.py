@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import special, stats
@@ -13,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import bnnppl as bp
 from bnnppl import defaults
-from tests.problems import linear
+from tests.problems import linear, weight
 
 QUICK = bp.MCLMC(chains=2, warmup=20, draws=50, max_steps=32)
 
@@ -93,6 +95,25 @@ def test_a_users_model_keeps_its_column_of_ones():
     x = np.column_stack([np.ones(100), rng.normal(size=(100, 2))])
     estimator = bp.BNNRegressor(linear, bp.MAP()).fit(x, x @ [2, -1, 0.5] + 0.1 * rng.normal(size=100))
     np.testing.assert_allclose(estimator.predict(np.eye(3)), [2, -1, 0.5], atol=0.1)
+
+
+def test_a_classifier_refuses_a_regression_model_before_fitting_it():
+    with pytest.raises(bp.ModelError, match="not a Normal"):
+        bp.BNNClassifier(linear).fit(np.eye(3), ["a", "b", "a"])
+
+
+def test_a_later_fit_encodes_its_table_and_labels_as_the_estimator_did():
+    def logistic(x, y=None):
+        numpyro.sample("y", dist.Bernoulli(logits=x @ weight("w", 2)), obs=y)
+
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["a", "b"])
+    labels, method = np.where(frame["a"] > 0, 2, 1), bp.MAP(steps=200)
+    first = bp.BNNClassifier(logistic, method).fit(frame, labels).posterior_
+    second = bp.fit(logistic, frame[["b", "a"]], labels, method, init=first)
+    np.testing.assert_allclose(second.samples["w"], first.samples["w"], atol=0.3)
+    np.testing.assert_array_equal(second.predict(frame[["b", "a"]]).probs, second.predict(frame).probs)
+    with pytest.raises(bp.DataError, match="y holds '0', but the earlier fit's classes are '1', '2'"):
+        bp.fit(logistic, frame, labels - 1, method, init=first)
 
 
 def test_only_large_tables_leave_full_batch_sampling():

@@ -14,7 +14,7 @@ from typing import Any
 from bnnppl.cli import compare, diagnose, fit, predict
 from bnnppl.cli.output import UsageError, say
 from bnnppl.errors import DataError, InferenceError, ModelError
-from bnnppl.report.advice import for_command_line
+from bnnppl.report.advice import for_command_line, with_options
 
 COMMANDS = {"fit": fit, "predict": predict, "diagnose": diagnose, "compare": compare}
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
         return 141
     except (DataError, InferenceError, ModelError, UsageError) as error:
-        say(f"bnnppl: {error}")
+        say(f"bnnppl: {with_options(str(error))}")
     except OSError as error:
         say(f"bnnppl: {error.filename}: {error.strerror}" if error.filename else f"bnnppl: {error}")
     except KeyboardInterrupt:

@@ -33,7 +33,7 @@ def run(arguments: Namespace, out: TextIO) -> int:
     from bnnppl.cli import baseline
     from bnnppl.evaluate.priors.infinite_width import resolve
 
-    if (model := model_file.load(arguments)) is None:
+    if (model := model_file.load(arguments, dataset)) is None:
         model = baseline.model(dataset)
     names = None if arguments.methods is None else arguments.methods.split(",")
     methods = names and [options.method(name, resolve) for name in names]

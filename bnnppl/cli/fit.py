@@ -1,17 +1,13 @@
 """`bnnppl fit`."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TextIO
 
 import bnnppl as bp
 from bnnppl.cli import data, diagnose, model_file, options
 from bnnppl.cli.output import UsageError, check_output, print_json, say
-
-if TYPE_CHECKING:
-    from bnnppl.tables import Dataset
 
 SUMMARY = "Fit a Bayesian neural network to a table, and save the fit."
 
@@ -39,10 +35,8 @@ def run(arguments: Namespace, out: TextIO) -> int:
     check_destination(path, overwrite=False)
     method = None if arguments.method is None else options.method(arguments.method, resolve)
     x, y, classes = dataset.x, dataset.y, dataset.target.classes
-    if (model := model_file.load(arguments)) is None:
+    if (model := model_file.load(arguments, dataset)) is None:
         model = defaults.network(x, len(classes) if classes else None)
-    else:
-        _check_task(model, dataset)
     method = method or defaults.method(x)
     if arguments.budget is not None and not isinstance(method, Sampler):
         raise UsageError(f"--budget extends a sampler, which {method.name} is not. Pass one, such as --method sghmc.")
@@ -67,20 +61,3 @@ def run(arguments: Namespace, out: TextIO) -> int:
         print(f"Fitted by {method.name} in {posterior.seconds:.1f} s: {chains} × {draws} draws.", file=out)
         diagnose.show(diagnosis, out)
     return 130 if posterior.interrupted else 0
-
-
-def _check_task(model: Callable[..., Any], dataset: Dataset) -> None:
-    """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
-    from bnnppl.program import Numerics, trace_model
-    from bnnppl.program.observation import is_classifier
-    from bnnppl.tables.text import listed
-
-    classes = dataset.target.classes or ()
-    if classes == tuple(map(str, range(len(classes)))):
-        return
-    likelihood = trace_model(model, dataset.x, dataset.y, Numerics()).model.probe.outputs["distribution"]
-    if not is_classifier(likelihood):
-        raise UsageError(
-            f"The target was taken as the classes {listed(classes)}, but the model's likelihood is a "
-            f"{type(likelihood).__name__}. Pass --task regression, or use a Bernoulli or a Categorical."
-        )

@@ -9,10 +9,14 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bnnppl as bp
+from bnnppl.cli.output import UsageError
 from bnnppl.errors import ModelError
+
+if TYPE_CHECKING:
+    from bnnppl.tables import Dataset
 
 # Not the file's own name, which may be that of a library.
 _MODULE_NAME = "bnnppl_user_model"
@@ -74,9 +78,27 @@ def add_arguments(parser: ArgumentParser, default: str) -> None:
     add("--standardize", action="store_true", help="give that program standardised inputs and real-valued targets")
 
 
-def load(arguments: Namespace) -> Callable[..., Any] | None:
+def load(arguments: Namespace, dataset: Dataset) -> Callable[..., Any] | None:
     """The user's program, if there is one."""
     if arguments.model is None:
         return None
     model = arguments.model.load()
-    return bp.standardized(model) if arguments.standardize and not getattr(model, "standardize", False) else model
+    if arguments.standardize and not getattr(model, "standardize", False):
+        model = bp.standardized(model)
+    _check_task(model, dataset)
+    return model
+
+
+def _check_task(model: Callable[..., Any], dataset: Dataset) -> None:
+    """Refuse a regression on the numbers that classes were given, whose predictions would be in no units."""
+    from bnnppl.program.build import regression_likelihood
+    from bnnppl.tables.text import listed
+
+    classes = dataset.target.classes or ()
+    if classes == tuple(map(str, range(len(classes)))):
+        return
+    if likelihood := regression_likelihood(model, dataset.x, dataset.y):
+        raise UsageError(
+            f"The target was taken as the classes {listed(classes)}, but the model's likelihood is a {likelihood}. "
+            "Pass --task regression, or use a Bernoulli or a Categorical."
+        )

@@ -14,9 +14,11 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bnnppl import defaults
+from bnnppl.errors import ModelError
 from bnnppl.fitting import fit
 from bnnppl.methods import Method
 from bnnppl.posterior import Prediction
+from bnnppl.program.build import regression_likelihood
 from bnnppl.storage import load
 from bnnppl.tables import Encoding, Schema, Target
 
@@ -63,6 +65,11 @@ class TableEstimator(BaseEstimator):
         encoding = Encoding.fit(X, keeps_constants=self.model is not None)
         x = encoding.apply(X)
         classes = None if target.classes is None else len(target.classes)
+        if classes and self.model is not None and (likelihood := regression_likelihood(self.model, x, y)):
+            raise ModelError(
+                f"A classifier's model needs a Bernoulli or Categorical likelihood, not a {likelihood}. "
+                "Give a `bnnppl.nn` network likelihood='categorical'."
+            )
         model = defaults.network(x, classes) if self.model is None else self.model
         method = defaults.method(x) if self.method is None else self.method
         posterior = fit(model, x, y, method, seed=self._seed(), progress=self.progress)

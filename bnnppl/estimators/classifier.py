@@ -17,7 +17,8 @@ from bnnppl.tables.features import as_labels
 class BNNClassifier(ClassifierMixin, TableEstimator):
     """A Bayesian neural network for classification on a table. Labels may be text, numbers or booleans.
 
-    The settings are those of `TableEstimator`. Class k of `predict_distribution` is `classes_[k]`.
+    The settings are those of `TableEstimator`. Class k of `predict_distribution` is `classes_[k]`, and its
+    `log_prob` takes k, not the label.
     """
 
     def fit(self, X: Any, y: Any) -> Self:

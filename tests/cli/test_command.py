@@ -50,6 +50,15 @@ def calls(monkeypatch):
     return calls
 
 
+def test_an_error_names_a_method_as_the_option_takes_it(capsys, monkeypatch):
+    def refuse(*_, **__):
+        raise bp.ModelError("Use MeanField.")
+
+    monkeypatch.setattr(bp, "compare", refuse)
+    assert main(FLATS) == 2
+    assert capsys.readouterr().err.endswith("Use mean-field.\n")
+
+
 def test_help_imports_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "bnnppl", "compare", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=Path(bp.__file__).parents[1])

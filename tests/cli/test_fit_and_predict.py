@@ -143,6 +143,8 @@ def test_an_unconverged_fit_names_an_option_that_mends_it(capsys, monkeypatch):
         ("fit flats.csv --target price --out hard.nc", "would replace the input flats.csv"),
         ("fit flats.csv --target price --out new.csv", "exists and is not a bnnppl fit"),
         ("fit flats.csv --target city --model linear.py --out a.nc", "likelihood is a Normal. Pass --task regression"),
+        ("compare flats.csv --target city --model linear.py", "likelihood is a Normal. Pass --task regression"),
+        ("predict cities.nc flats.csv --model linear.py", "leave the model out"),
         ("predict cities.nc flats.csv --out ./flats.csv", "would replace the input flats.csv"),
         ("predict cities.nc flats.csv --out soft.csv", "would replace the input cities.nc"),
         ("predict cities.nc flats.csv --out a.xlsx", "would hold CSV"),
