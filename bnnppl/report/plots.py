@@ -38,7 +38,7 @@ def _panel[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     @wraps(draw)
     def picture(*args: P.args, **kwargs: P.kwargs) -> str:
         def on(figure: Figure) -> None:
-            axes = figure.add_axes((0.17, 0.16, 0.78, 0.8))
+            axes = figure.add_axes((0.19, 0.16, 0.76, 0.77))  # with room for five digits, and a power of ten on top
             axes.locator_params(nbins=5)
             draw(axes, *args, **kwargs)
 

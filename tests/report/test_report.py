@@ -17,12 +17,23 @@ from rich.console import Console
 import bnnppl as bp
 from bnnppl import evaluate
 from bnnppl.evaluate.sections import section_of
-from bnnppl.report import page
+from bnnppl.report import page, plots
 from bnnppl.text import number
 
 METHOD = "<b>[red]$\\nope$\x1b[2J"
 FEATURE = "</text>$x_1^{$ 強度\x00"
 TARGET = '"><script>alert(1)</script>'
+
+
+def test_a_panel_has_room_for_large_numbers(monkeypatch):
+    def check(figure, *_, **__):
+        box = figure.get_tightbbox()
+        assert box.x0 >= 0
+        assert box.y1 <= figure.get_figheight()
+
+    monkeypatch.setattr(plots.Figure, "savefig", check)
+    for top in (3e4, 3e5):
+        plots._panel(lambda axes, top: axes.set(ylim=(0, top), ylabel="price"))(top)
 
 
 def logistic(x, y=None):
