@@ -116,6 +116,15 @@ def test_a_later_fit_encodes_its_table_and_labels_as_the_estimator_did():
         bp.fit(logistic, frame, labels - 1, method, init=first)
 
 
+def test_methods_that_do_not_sample_get_a_network_that_suits_them():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 8))
+    y = x[:, 0] + 0.5 * rng.normal(size=600)
+    prediction = bp.BNNRegressor(method="laplace").fit(x[:100], y[:100]).predict_distribution(x[100:])
+    assert prediction.log_prob(y[100:]).mean() > stats.norm(x[100:, 0], 0.5).logpdf(y[100:]).mean() - 0.15
+    assert bp.BNNRegressor(method="pbp").fit(x[:100], y[:100]).score(x[100:], y[100:]) > 0.6
+
+
 def test_only_large_tables_leave_full_batch_sampling():
     def name(rows, inputs):
         return defaults.method(np.broadcast_to(0.0, (rows, inputs))).name

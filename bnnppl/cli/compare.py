@@ -30,11 +30,11 @@ def run(arguments: Namespace, out: TextIO) -> int:
 
     from rich.console import Console
 
-    from bnnppl.cli import baseline
+    from bnnppl.defaults import plain_network
     from bnnppl.evaluate.priors.infinite_width import resolve
 
     if (model := model_file.load(arguments, dataset)) is None:
-        model = baseline.model(dataset)
+        model = plain_network(len(classes) if (classes := dataset.target.classes) else None)
     names = None if arguments.methods is None else arguments.methods.split(",")
     methods = names and [options.method(name, resolve) for name in names]
     reference = options.method(arguments.reference, resolve)

@@ -36,7 +36,7 @@ def run(arguments: Namespace, out: TextIO) -> int:
     method = None if arguments.method is None else options.method(arguments.method, resolve)
     x, y, classes = dataset.x, dataset.y, dataset.target.classes
     if (model := model_file.load(arguments, dataset)) is None:
-        model = defaults.network(x, len(classes) if classes else None)
+        model = defaults.network(x, len(classes) if classes else None, method)
     method = method or defaults.method(x)
     if arguments.budget is not None and not isinstance(method, Sampler):
         raise UsageError(f"--budget extends a sampler, which {method.name} is not. Pass one, such as --method sghmc.")

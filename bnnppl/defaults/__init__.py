@@ -1,5 +1,5 @@
 """The network and the method for a table, which the estimators and the commands use unless told otherwise."""
 
-from bnnppl.defaults.choices import method, network
+from bnnppl.defaults.choices import method, network, plain_network
 
-__all__ = ["method", "network"]
+__all__ = ["method", "network", "plain_network"]

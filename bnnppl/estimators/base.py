@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bnnppl import defaults
 from bnnppl.errors import ModelError
 from bnnppl.fitting import fit
-from bnnppl.methods import Method
+from bnnppl.methods import Method, resolve
 from bnnppl.posterior import Prediction
 from bnnppl.program.build import regression_likelihood
 from bnnppl.storage import load
@@ -70,8 +70,8 @@ class TableEstimator(BaseEstimator):
                 f"A classifier's model needs a Bernoulli or Categorical likelihood, not a {likelihood}. "
                 "Give a `bnnppl.nn` network likelihood='categorical'."
             )
-        model = defaults.network(x, classes) if self.model is None else self.model
-        method = defaults.method(x) if self.method is None else self.method
+        method = defaults.method(x) if self.method is None else resolve(self.method)
+        model = defaults.network(x, classes, method) if self.model is None else self.model
         posterior = fit(model, x, y, method, seed=self._seed(), progress=self.progress)
         self.posterior_ = replace(posterior, table=Schema.of(encoding, target, x))
 

@@ -46,17 +46,15 @@ def count_determined(
 
     Weights without a prior fit the data too, so the exact count takes them in as if they were N(0, 1).
     """
-    roles, total = find_roles(program.model), int(program.rows)
+    total = int(program.rows)
     rows = np.arange(total)
     if total > _MOST_ROWS and not program.model.coupling:
         rows = np.sort(np.random.default_rng(0).choice(total, _MOST_ROWS, replace=False))
-    entries = np.flatnonzero(~roles.is_hyper & (roles.is_latent | program.learns_params))
-    shape = len(rows) * output_count(program.model), len(entries)
-    if form or min(shape) > _EXACT_SIDE or shape[0] * shape[1] > _EXACT_ENTRIES:
+    if form or not _is_exact(program):
         found = find_precision(program, probe, vector, tuning, form or "kronecker", probe.is_weight, rows)
         return found.determined(len(vector)), found.sums
 
-    request = Request(sites=frozenset(program.model.value_shapes))
+    request, entries = Request(sites=frozenset(program.model.value_shapes)), _counted_entries(program)
     parts, jacobians = zip(*chunks(program, vector, request, entries, rows), strict=True)
     require_finite(jacobians)
     prior = np.append(prior_precision(program, probe, vector, tuning).diagonal, np.ones(program.params.size))
@@ -66,11 +64,15 @@ def count_determined(
     return determined, jax.tree.map(lambda *leaves: sum(leaves) * total / len(rows), *parts)
 
 
-def anchor_at(program: Program, probe: PriorProbe, vector: np.ndarray, determined: np.ndarray) -> Anchor:
+def anchor_at(
+    program: Program, probe: PriorProbe, vector: np.ndarray, determined: np.ndarray, targets: float
+) -> Anchor:
     roles = find_roles(program.model)
     index = np.flatnonzero(roles.is_hyper)
     found = _slopes(program, probe, vector, determined.astype(vector.dtype))
     of_prior, of_scales, of_noise = np.nan_to_num(jax.device_get(found), posinf=0, neginf=0)
+    if len(program.layers) > 1 and _is_exact(program):  # the Kronecker form overstates γ by itself
+        of_noise = of_noise * _overfit_factor(determined.sum() / max(targets, 1))
     slope = np.where(roles.is_noise, of_noise, of_prior + of_scales)
     stiffness = np.abs(np.where(roles.is_noise, of_noise, of_scales))
     return Anchor(index.astype(np.int32), vector[index], slope[index], stiffness[index])
@@ -99,6 +101,27 @@ def retuned(
     if tunes_noise and isinstance(program.model.probe.outputs["distribution"], dist.Normal):
         noise = np.asarray(towards(noise, sums.misfit, sums.terms - determined.sum()), noise.dtype)
     return Tuning(prior, noise)
+
+
+def _counted_entries(program: Program) -> np.ndarray:
+    roles = find_roles(program.model)
+    return np.flatnonzero(~roles.is_hyper & (roles.is_latent | program.learns_params))
+
+
+def _is_exact(program: Program) -> bool:
+    """Whether the Jacobian is small enough to be formed."""
+    rows = int(program.rows) if program.model.coupling else min(int(program.rows), _MOST_ROWS)
+    shape = rows * output_count(program.model), len(_counted_entries(program))
+    return min(shape) <= _EXACT_SIDE and shape[0] * shape[1] <= _EXACT_ENTRIES
+
+
+def _overfit_factor(share: float) -> float:
+    """On γ, where it is this share of the targets, in σ² = RSS / (N - γ).
+
+    That formula takes the features as given. A network with few rows learns them from the noise too, and can have an
+    optimum that passes through every row. So γ counts fourfold beyond N / 3, which keeps it below N / 2.
+    """
+    return 1 + 3 * max(1 - 1 / (3 * share + 1e-9), 0)
 
 
 def _leverages(whitened: np.ndarray) -> np.ndarray:

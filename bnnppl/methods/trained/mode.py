@@ -236,7 +236,7 @@ class _Search:
             determined, sums = count_determined(program, self.probe, vector, old, self.tune)
         self.checks["effective number of weights"] = float(determined.sum())
         if self.energy.anchor is not None:
-            self.energy = replace(self.energy, anchor=anchor_at(program, self.probe, vector, determined))
+            self.energy = replace(self.energy, anchor=anchor_at(program, self.probe, vector, determined, sums.terms))
         if old is not None:
             tunes_noise = not (self.roles.is_noise & self.moves).any()
             new = retuned(program, self.probe, vector, old, determined, sums, tunes_noise)

@@ -63,6 +63,15 @@ def test_a_network_with_more_weights_than_rows_collapses_neither_its_scales_nor_
     assert 0.14 < prediction.aleatoric_std.mean() < 0.28
 
 
+def test_a_network_that_could_pass_through_every_row_keeps_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 10))
+    y = x[:, 0] + rng.normal(size=600)
+    model = bp.nn.mlp((16, 16), prior=bp.priors.Normal(2.0))
+    low, high = bp.fit(model, x[:100], y[:100], "map").predict(x[100:]).interval(0.9)
+    assert np.mean((low < y[100:]) & (y[100:] < high)) > 0.8
+
+
 def test_sites_are_told_apart_by_what_they_do():
     def model(x, y=None):
         log_scale, slope = weight("log_scale"), numpyro.sample("slope", dist.LogNormal())
