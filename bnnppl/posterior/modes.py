@@ -3,6 +3,7 @@
 import numpy as np
 
 MODES_RHAT = 1.1  # chains that disagree less are taken to need more draws
+_LEAST_DRAWS = 50  # in a chain; with fewer, its own ESS is too rough to tell
 _SURE_ESS = 50  # with this many effective draws each, chains in one mode would not disagree so much
 _SETTLED_ESS, _LEAST_ESS = 10, 5  # of a typical chain and of the slowest; a trend or a random walk has 2 or 3
 _APART = 10  # in one mode, the ninth decile of the ratio below stays under 6
@@ -15,6 +16,8 @@ def are_in_different_modes(traces: np.ndarray) -> bool:
     """
     from arviz_stats.base import array_stats
 
+    if traces.shape[-1] < _LEAST_DRAWS:
+        return False
     own_ess = array_stats.ess(traces[:, :, None, :], method="bulk")  # of split chains, so a drift scores low
     typical = np.median(own_ess, axis=0)
     if typical.min() >= _SURE_ESS:

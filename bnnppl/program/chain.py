@@ -86,14 +86,19 @@ def _probe(rows: int, units: int) -> np.ndarray:
     return np.where(rng.random(shape) < 0.75, rng.uniform(-6, 6, shape), far).astype(np.float32)
 
 
+def _median_ratio(above: np.ndarray, below: np.ndarray, where: np.ndarray) -> np.floating:
+    ratios: np.ndarray = above[where] / below[where]  # inside the call, mypy would take minutes over the overloads
+    return np.median(ratios)
+
+
 def _match(z: np.ndarray, result: np.ndarray) -> tuple[Activation, float] | None:
     if not np.isfinite(result).all() or not result[z > 1].all():
         return None
-    slope = float(np.float32(np.median(result[z < -1] / z[z < -1]) / np.median(result[z > 1] / z[z > 1])))
+    slope = float(np.float32(_median_ratio(result, z, z < -1) / _median_ratio(result, z, z > 1)))
     candidates = [(Activation(name), function(z)) for name, function in _ACTIVATIONS.items()]
     candidates.append((Activation("leaky_relu", slope), np.where(z > 0, z, slope * z)))
     for activation, expected in candidates:
-        gain = float(np.median(result[z > 1] / expected[z > 1]))
+        gain = float(_median_ratio(result, expected, z > 1))
         if np.allclose(result, gain * expected, rtol=1e-5, atol=3e-6 * abs(gain)):
             return activation, 1.0 if abs(gain - 1) < 1e-6 else gain
     return None

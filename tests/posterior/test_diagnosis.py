@@ -30,6 +30,7 @@ def diagnose(w, model=linear, x=X):
         (chains() + np.linspace(0, 5, 500, dtype=np.float32)[:, None], "unconverged", "have not mixed"),
         (chains() + np.float32([0, 0, 3, 3])[:, None, None], "multimodal", "its own mode"),
         (chains(draws=200, correlation=0.85) + np.float32([0, 1, 2, 3])[:, None, None], "multimodal", "own mode"),
+        (chains(draws=20) + np.float32([0, 1, 2, 3])[:, None, None], "unconverged", "Run longer"),
         (chains(draws=200, correlation=0.95), "unconverged", "Run longer"),
         (chains(draws=200).cumsum(1), "unconverged", "Run longer"),
         (chains() * np.float32([1, 1, 0, 1])[:, None, None], "unconverged", "Chain 2 never moved"),
