@@ -43,6 +43,7 @@ def diagnose(w, model=linear, x=X):
         "drifting",
         "modes",
         "short modes",
+        "too short for modes",
         "short and slow",
         "walking",
         "stuck",
